@@ -1,0 +1,1 @@
+"""Manifests with outcomes and splits: NLST's and a site's own."""

@@ -1,0 +1,1 @@
+"""The types that flow through the package, and its user-facing errors."""

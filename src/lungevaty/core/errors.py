@@ -1,0 +1,27 @@
+"""Errors whose message is written for the user. The command line prints them without a traceback."""
+
+from lungevaty.core.reasons import Reason
+
+
+class LungEvatyError(Exception):
+    """Something that the user can put right."""
+
+
+class InputError(LungEvatyError):
+    """A table, config, option or path is wrong."""
+
+
+class ModelError(LungEvatyError):
+    """A model is missing, damaged or of the wrong kind."""
+
+
+class ScanRefusedError(LungEvatyError):
+    """One scan cannot be scored. A batch records the refusal and goes on."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(reason, message)  # both, so that the error survives pickling between processes
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,37 @@
+"""The one result that each scan gets."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungevaty.core.geometry import Grid
+from lungevaty.core.reasons import Caution, Reason
+from lungevaty.core.scan import Scan
+
+
+@dataclass(frozen=True)
+class Provenance:
+    model_hash: str
+    segmenter: str  # a segmenter's name, or "mask" for the user's own
+    precision: str
+    version: str
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    scan: Scan = field(repr=False)
+    scores: tuple[float, ...]  # years 1 to 6; they rank patients but overstate risk
+    risks: tuple[float, ...] | None  # only from a calibrated model
+    warnings: tuple[Caution, ...]
+    provenance: Provenance
+    attention: NDArray[np.float32] = field(repr=False)  # one weight per patch, summing to 1
+    attention_grid: Grid = field(repr=False)
+    embedding: NDArray[np.float32] = field(repr=False)  # the pooled vector that the head reads
+
+
+@dataclass(frozen=True)
+class Refusal:
+    scan: Scan
+    reason: Reason
+    message: str

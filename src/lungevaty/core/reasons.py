@@ -1,0 +1,57 @@
+"""The stable codes in the `reason` and `warnings` columns."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Why a scan was refused or a series passed over."""
+
+    NOT_FOUND = "not_found"
+    UNREADABLE = "unreadable"
+    TOO_LARGE = "too_large"
+    UNSAFE_ARCHIVE = "unsafe_archive"
+    NOT_CT = "not_ct"
+    NOT_HU = "not_hu"
+    LOCALIZER = "localizer"
+    NOT_AXIAL = "not_axial"
+    BAD_GEOMETRY = "bad_geometry"
+    TOO_FEW_SLICES = "too_few_slices"
+    TOO_SHORT = "too_short"
+    THICK_SLICES = "thick_slices"
+    MISSING_SLICES = "missing_slices"
+    REPEATED_POSITION = "repeated_position"
+    NOT_CHOSEN = "not_chosen"
+    SEVERAL_STUDIES = "several_studies"
+    NO_LUNGS = "no_lungs"
+    LUNGS_CUT_OFF = "lungs_cut_off"
+    IMPLAUSIBLE_LUNGS = "implausible_lungs"
+    BAD_MASK = "bad_mask"
+    BAD_ANNOTATION = "bad_annotation"
+    CRASHED = "crashed"
+
+
+class Caution(StrEnum):
+    """How a scored scan differs from the training data, or what was done to it."""
+
+    THICK_SLICES = "thick_slices"
+    CONTRAST = "contrast"
+    ONE_LUNG = "one_lung"
+    LUNGS_AT_EDGE = "lungs_at_edge"
+    RESAMPLED_GEOMETRY = "resampled_geometry"
+    SYNTHETIC_MODEL = "synthetic_model"
+
+    @property
+    def explanation(self) -> str:
+        return _EXPLANATIONS[self]
+
+
+_EXPLANATIONS = {
+    Caution.THICK_SLICES: "Slices are thicker than 2.5 mm, unlike the training data.",
+    Caution.CONTRAST: "The scan has contrast, unlike the training data.",
+    Caution.ONE_LUNG: "Only one aerated lung was found, unlike the training data.",
+    Caution.LUNGS_AT_EDGE: "The lungs touch the edge of the scan, so a little of them may be missing.",
+    Caution.RESAMPLED_GEOMETRY: "The slices were tilted or unevenly spaced, and were resampled.",
+    Caution.SYNTHETIC_MODEL: (
+        "The model was trained on synthetic data with exaggerated nodules. It says nothing about real patients."
+    ),
+}

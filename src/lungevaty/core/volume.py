@@ -1,0 +1,31 @@
+"""A scan's voxels, and the lungs found in them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungevaty.core.geometry import Grid
+from lungevaty.core.options import MaskScheme
+from lungevaty.core.reasons import Caution
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Hounsfield units, on axes that run towards superior, posterior and left (as nearly as the scan's axes do)."""
+
+    hu: NDArray[np.int16] | NDArray[np.float32]  # int16 whenever that is exact, to halve memory
+    grid: Grid
+    stored_grid: Grid | None = None  # the file's own axis order and directions, in which results are written
+    slice_thickness_mm: float | None = None  # as declared; the step between slices is in the grid
+    slice_uids: tuple[str, ...] = ()  # SOPInstanceUIDs, along the last axis of stored_grid
+    warnings: tuple[Caution, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class LungMask:
+    """Lung labels on the grid of the volume that they were found in."""
+
+    labels: NDArray[np.uint8]
+    scheme: MaskScheme  # BINARY, LUNGS or LOBES
+    warnings: tuple[Caution, ...] = ()

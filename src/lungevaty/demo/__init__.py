@@ -1,0 +1,1 @@
+"""The end-to-end example, on synthetic phantoms."""

@@ -1,0 +1,1 @@
+"""Reading scans and masks, and finding the lungs."""

@@ -1,0 +1,1 @@
+"""Scoring scans with a loaded model."""

@@ -1,0 +1,1 @@
+"""The networks, one layer per file."""

@@ -1,0 +1,1 @@
+"""The upload page, HTTP API and DICOM node."""

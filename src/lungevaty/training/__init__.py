@@ -1,0 +1,1 @@
+"""Masked pretraining and survival fine-tuning, from the sample cache."""

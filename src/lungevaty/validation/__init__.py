@@ -1,0 +1,1 @@
+"""From prediction files to tables, reports and calibrated models."""

@@ -1,0 +1,50 @@
+"""Records that survive kills, written by any number of processes without locks."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from lungevaty.store.atomic import flush_to_disk
+
+Record = dict[str, Any]
+
+
+class Journal:
+    """The latest record for each key, kept in a folder of JSON Lines files.
+
+    Each writer appends to a file of its own, because appends from several machines interleave on network disks.
+    A record outranks the one that it replaces by a counter, so no clocks need to agree.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.records: dict[str, Record] = {}
+        self._revisions: dict[str, int] = {}
+        self._own_file = folder / f"{uuid.uuid4().hex}.jsonl"
+        for file in sorted(folder.glob("*.jsonl")):
+            with file.open("rb") as lines:
+                for line in lines:
+                    self._replay(line)
+
+    def append(self, key: str, record: Record) -> None:
+        """Return once the record is on disk."""
+        revision = self._revisions.get(key, 0) + 1
+        is_first = not self._own_file.exists()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with self._own_file.open("a", encoding="ascii") as file:
+            file.write("\n" + json.dumps([key, revision, record]))  # the line break first ends any torn line
+            file.flush()
+            os.fsync(file.fileno())
+        if is_first:
+            flush_to_disk(self.folder)
+        self._revisions[key], self.records[key] = revision, record
+
+    def _replay(self, line: bytes) -> None:
+        try:
+            key, revision, record = json.loads(line)
+        except ValueError:  # cut short by a kill or a full disk, so never reported as done
+            return
+        if revision > self._revisions.get(key, 0):
+            self._revisions[key], self.records[key] = revision, record

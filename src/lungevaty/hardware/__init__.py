@@ -1,0 +1,1 @@
+"""Devices and precisions, for everything that runs on PyTorch."""

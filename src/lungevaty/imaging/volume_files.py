@@ -1,0 +1,127 @@
+"""NIfTI, NRRD and MetaImage files, whose arrays keep the file's own axis order."""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.geometry import Grid, Shape
+from lungevaty.core.reasons import Reason
+from lungevaty.imaging.limits import check_size
+
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
+
+_SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_NIFTI_UNIT_MM = {"meter": 1000.0, "micron": 0.001}
+
+
+@dataclass(frozen=True)
+class VolumeFile:
+    """A file whose header has been read."""
+
+    path: Path
+    grid: Grid
+    _load: Callable[[slice], NDArray[Any]]
+
+    def voxels(self, slices: slice = slice(None)) -> NDArray[Any]:
+        """Return the scaled values, or just some slices along the last axis."""
+        with _refusing_damage(self.path):
+            return self._load(slices).reshape(*self.grid.shape[:2], -1, order="F")
+
+
+def is_volume_file(name: str) -> bool:
+    return name.lower().endswith(VOLUME_SUFFIXES)
+
+
+def open_volume_file(path: Path) -> VolumeFile:
+    if not path.is_file():
+        raise ScanRefusedError(Reason.NOT_FOUND, f"There is no file {path.name}.")
+    if not is_volume_file(path.name):
+        raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} ends in none of {', '.join(VOLUME_SUFFIXES)}.")
+    with _refusing_damage(path):
+        file = _open_nifti(path) if path.name.lower().endswith(NIFTI_SUFFIXES) else _open_with_itk(path)
+    if not np.isfinite(file.grid.affine).all() or file.grid.voxel_ml < 1e-12:
+        raise ScanRefusedError(Reason.BAD_GEOMETRY, f"{path.name} gives its voxels no size or no position.")
+    return file
+
+
+def read_labels(path: Path) -> tuple[NDArray[Any], Grid]:
+    """Return a mask's values, in the file's own dtype and axis order, and its grid."""
+    file = open_volume_file(path)
+    return file.voxels(), file.grid
+
+
+def write_nifti(path: Path, array: NDArray[Any], grid: Grid) -> None:
+    import nibabel
+
+    affine = _SWAP_RAS_AND_LPS @ grid.affine
+    image = nibabel.Nifti1Image(array.view(np.uint8) if array.dtype == np.bool_ else array, affine)
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
+
+
+def _open_nifti(path: Path) -> VolumeFile:
+    import nibabel
+    from nibabel.filebasedimages import ImageFileError
+    from nibabel.spatialimages import HeaderDataError
+
+    try:
+        image: Any = nibabel.load(path, mmap=False)
+    except (ImageFileError, HeaderDataError) as error:
+        raise ValueError from error
+    shape = _one_volume(path, image.shape, channels=len(image.get_data_dtype()) or 1)
+    if not image.header["sform_code"] and not image.header["qform_code"]:
+        raise ScanRefusedError(
+            Reason.BAD_GEOMETRY, f"{path.name} does not say how the patient lies: its qform and sform codes are both 0."
+        )
+    affine = _SWAP_RAS_AND_LPS @ image.affine
+    affine[:3] *= _NIFTI_UNIT_MM.get(image.header.get_xyzt_units()[0], 1.0)
+    # NIfTI stores 0.7 mm as 0.699999988, which is enough to change the size of a resampled axis.
+    spacing_mm = Grid(shape, affine).spacing_mm
+    written_mm = [float(str(size)) for size in spacing_mm.astype(np.float32)]
+    affine[:3, :3] = affine[:3, :3] / np.where(spacing_mm > 0, spacing_mm, 1.0) * written_mm
+    return VolumeFile(path, Grid(shape, affine), lambda slices: image.dataobj.reshape(shape)[:, :, slices])
+
+
+def _open_with_itk(path: Path) -> VolumeFile:
+    import SimpleITK
+
+    reader = SimpleITK.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    shape = _one_volume(path, reader.GetSize(), reader.GetNumberOfComponents())
+    directions = np.reshape(reader.GetDirection(), (reader.GetDimension(), -1))
+    affine = np.eye(4)
+    affine[:3, :3] = (directions * reader.GetSpacing())[:3, :3]
+    affine[:3, 3] = reader.GetOrigin()[:3]
+    return VolumeFile(
+        path, Grid(shape, affine), lambda slices: SimpleITK.GetArrayFromImage(reader.Execute()).T[:, :, slices]
+    )
+
+
+def _one_volume(path: Path, shape: Sequence[int], channels: int) -> Shape:
+    check_size(path.name, shape)
+    if len(shape) < 3 or min(shape) < 1:
+        raise ScanRefusedError(Reason.TOO_FEW_SLICES, f"{path.name} holds one slice at most.")
+    if channels > 1 or max(shape[3:], default=1) > 1:
+        raise ScanRefusedError(Reason.NOT_CT, f"{path.name} holds colours or several volumes, not one value a voxel.")
+    return int(shape[0]), int(shape[1]), int(shape[2])
+
+
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise ScanRefusedError(Reason.UNREADABLE, f"There is no permission to read {path.name}.") from None
+    except (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error):
+        raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} is damaged or cut short.") from None

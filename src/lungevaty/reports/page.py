@@ -1,0 +1,41 @@
+"""What all HTML pages share. A page is one file that loads nothing else."""
+
+import base64
+import io
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from lungevaty.core.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def render_page(template: str, **values: Any) -> str:
+    """Fill a file of `templates/`, which extends base.html with the blocks title, content, style and script."""
+    return _environment().get_template(template).render(version=__version__, **values)
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    """Return the `src` of an <img> that holds its own picture."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def figure_uri(figure: "Figure") -> str:
+    """Return the `src` of an <img> that shows a matplotlib figure."""
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
+    return data_uri(svg.getvalue(), "image/svg+xml")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("lungevaty.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

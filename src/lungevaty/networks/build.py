@@ -1,9 +1,11 @@
 """From an architecture to a network."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from lungevaty.core.errors import ModelError
 from lungevaty.core.geometry import Shape
@@ -24,7 +26,7 @@ def build_network(architecture: Architecture, input_shape: Shape) -> RiskNetwork
 
 def network_from_weights(architecture: Architecture, input_shape: Shape, weights: Weights) -> RiskNetwork:
     """Return a network that holds exactly these tensors, without copying them."""
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutNormalDraws():
         network = build_network(architecture, input_shape)
     check_weights(weights, network.state_dict())
     network.load_state_dict(weights, assign=True)
@@ -43,3 +45,12 @@ def check_weights(weights: Weights, expected: Weights) -> None:
     found = [f"{len(names)} {fault} ({', '.join(names[:3])})" for fault, names in faults.items() if names]
     if found:
         raise ModelError(f"its weights do not fit the network: {'; '.join(found)}")
+
+
+class _WithoutNormalDraws(TorchFunctionMode):
+    """On the meta device, normal_ draws nothing yet imports the compiler, which costs a second of start-up."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ == "normal_":
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))

@@ -1,0 +1,86 @@
+"""A model, loaded and ready to score."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import torch
+
+from lungevaty.batch.prepare import prepare_scan
+from lungevaty.core.errors import ModelError
+from lungevaty.core.options import MaskScheme, Precision, SegmenterName
+from lungevaty.core.prediction import Prediction, Provenance
+from lungevaty.core.reasons import Caution
+from lungevaty.core.sample import Sample
+from lungevaty.core.scan import Scan
+from lungevaty.core.version import __version__
+from lungevaty.hardware.device import dtype_name, pick_device, pick_dtype
+from lungevaty.imaging.segmentation.segmenter import SegmenterSettings
+from lungevaty.store.model_folder import ModelSource, open_model
+from lungevaty.store.stored_model import StoredModel
+
+PathLike = str | os.PathLike[str]
+
+
+class Model:
+    """One network or an ensemble, on one device. It may be called from several threads."""
+
+    def __init__(self, stored: StoredModel, device: torch.device, dtype: torch.dtype) -> None:
+        self.card = stored.card
+        self.model_hash = stored.model_hash
+        self.device = device
+        self.precision = dtype_name(dtype)
+        self._dtype = dtype
+        self._networks = stored.networks()
+        for network in self._networks:
+            network.eval().requires_grad_(False).tune_for_inference(dtype)
+            network.to(device)
+
+    def predict(
+        self,
+        scan: Scan | PathLike,
+        *,
+        mask: PathLike | None = None,
+        mask_scheme: MaskScheme | str = MaskScheme.BINARY,
+        segmenter: SegmenterName | str = SegmenterName.BUILTIN,
+        segmenter_weights: PathLike | None = None,
+    ) -> Prediction:
+        """Score one study: a DICOM folder or zip, or a volume file. Raises ScanRefusedError if it cannot be scored."""
+        if not isinstance(scan, Scan):
+            scan = Scan(Path(scan).name, Path(scan))
+        if mask is not None:
+            scan = dataclasses.replace(scan, mask=Path(mask), mask_scheme=MaskScheme(mask_scheme))
+        weights = None if segmenter_weights is None else Path(segmenter_weights)
+        settings = SegmenterSettings(SegmenterName(segmenter), weights, str(self.device), Precision(self.precision))
+        return self.score(prepare_scan(scan, self.card.recipe, settings), scan, "mask" if scan.mask else settings.name)
+
+    def score(self, sample: Sample, scan: Scan, segmenter: str) -> Prediction:
+        """Score a sample that was prepared with this model's recipe."""
+        image = torch.from_numpy(sample.image)[None, None].to(self.device)
+        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self._dtype == torch.bfloat16):
+            outputs = [network(image) for network in self._networks]
+        scores = torch.cat([output.logits for output in outputs]).cpu().double().sigmoid().mean(dim=0).numpy()
+        if not (scores >= 0).all():
+            raise ModelError("The model's scores are not numbers, so its weights must be damaged.")
+        attention = torch.cat([output.log_attention[0] for output in outputs]).exp().mean(dim=0)
+        shape = self._networks[0].attention_shape
+        calibration = self.card.calibration
+        return Prediction(
+            scan=scan,
+            scores=tuple(scores.tolist()),
+            risks=None if calibration is None else tuple(calibration.risks(scores).tolist()),
+            warnings=(*sample.warnings, *([Caution.SYNTHETIC_MODEL] if self.card.synthetic else [])),
+            provenance=self.provenance(segmenter),
+            attention=attention.reshape(shape).cpu().numpy(),
+            attention_grid=sample.grid.resized(shape),
+            embedding=torch.cat([output.pooled[0] for output in outputs]).cpu().numpy(),
+        )
+
+    def provenance(self, segmenter: str) -> Provenance:
+        return Provenance(self.model_hash, str(segmenter), self.precision, __version__)
+
+
+def load_model(path: ModelSource, *, device: str = "auto", precision: Precision | str = Precision.AUTO) -> Model:
+    """Load a model folder, a published checkpoint or Sybil's release. A list of them makes an ensemble."""
+    chosen = pick_device(device)
+    return Model(open_model(path), chosen, pick_dtype(precision, chosen))

@@ -1,0 +1,30 @@
+"""Small untrained models."""
+
+import torch
+
+from lungevaty.core.recipe import Recipe
+from lungevaty.networks.architecture import PRESETS
+from lungevaty.networks.build import build_network
+from lungevaty.store.model_card import ModelCard
+from lungevaty.store.model_folder import save_model
+from lungevaty.store.stored_model import StoredModel
+
+TINY_RECIPE = Recipe(input_shape=(32, 40, 48))
+
+
+def tiny_model(seed=0, preset="tiny", **card_fields):
+    """Its weights are large enough for the scores and attention to depend on the scan."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        weights = build_network(PRESETS[preset], TINY_RECIPE.input_shape).state_dict()
+        for name, tensor in weights.items():
+            if tensor.ndim == 2 or name.endswith("token"):
+                tensor.normal_(std=tensor.shape[-1] ** -0.5 if tensor.ndim == 2 else 2.0)
+    card = {"architecture": PRESETS[preset], "recipe": TINY_RECIPE, "trained_on": "nothing", **card_fields}
+    return StoredModel(ModelCard(**card), (weights,))
+
+
+def tiny_model_folder(path, seed=0, **card_fields):
+    """Write a model folder and return its path. Pass calibration=... or synthetic=True to set those."""
+    save_model(path, tiny_model(seed, **card_fields))
+    return path

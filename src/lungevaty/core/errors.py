@@ -11,6 +11,10 @@ class InputError(LungEvatyError):
     """A table, config, option or path is wrong."""
 
 
+class UnknownChoiceError(InputError, ValueError):
+    """An option was given a value that is not among its choices."""
+
+
 class ModelError(LungEvatyError):
     """A model is missing, damaged or of the wrong kind."""
 

@@ -1,21 +1,30 @@
 """Choices that the command line and the Python API share. Nothing here imports NumPy, which keeps --help instant."""
 
 from enum import StrEnum
+from typing import NoReturn
+
+from lungevaty.core.errors import UnknownChoiceError
 
 
-class Precision(StrEnum):
+class Choice(StrEnum):
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise UnknownChoiceError(f"{value!r} is not a known {cls.__name__}. Choose from: {', '.join(cls)}.")
+
+
+class Precision(Choice):
     AUTO = "auto"
     FLOAT32 = "float32"
     BFLOAT16 = "bfloat16"
 
 
-class SegmenterName(StrEnum):
+class SegmenterName(Choice):
     BUILTIN = "builtin"
     LUNGMASK = "lungmask"  # R231: left and right lung
     LUNGMASK_LOBES = "lungmask-lobes"  # LTRCLobes: five lobes
 
 
-class MaskScheme(StrEnum):
+class MaskScheme(Choice):
     """What the numbers in a mask mean."""
 
     BINARY = "binary"  # non-zero is lung
@@ -24,6 +33,6 @@ class MaskScheme(StrEnum):
     TOTALSEGMENTATOR = "totalsegmentator"  # only in files: read as LOBES
 
 
-class Convention(StrEnum):
+class Convention(Choice):
     STANDARD = "standard"
     SYBIL = "sybil"

@@ -25,9 +25,7 @@ def pick_device(name: str = "auto") -> torch.device:
 
 def pick_dtype(precision: Precision | str, device: torch.device) -> torch.dtype:
     """Return bfloat16 where it is allowed and the device has instructions for it, and float32 elsewhere."""
-    if precision not in tuple(Precision):
-        raise InputError(f"Unknown precision {precision!r}. Choose from: {', '.join(Precision)}.")
-    if precision != Precision.FLOAT32 and _has_bfloat16(device):
+    if Precision(precision) != Precision.FLOAT32 and _has_bfloat16(device):
         return torch.bfloat16
     if precision == Precision.BFLOAT16:
         log.warning("Using float32: %s has no bfloat16 instructions, and emulating them is many times slower.", device)

@@ -2,9 +2,11 @@
 
 import dataclasses
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from lungevaty.batch.prepare import prepare_scan
 from lungevaty.core.errors import ModelError
@@ -14,8 +16,10 @@ from lungevaty.core.reasons import Caution
 from lungevaty.core.sample import Sample
 from lungevaty.core.scan import Scan
 from lungevaty.core.version import __version__
+from lungevaty.hardware.allocator import reusing_memory
 from lungevaty.hardware.device import dtype_name, pick_device, pick_dtype
 from lungevaty.imaging.segmentation.segmenter import SegmenterSettings
+from lungevaty.networks.risk import NetworkOutput
 from lungevaty.store.model_folder import ModelSource, open_model
 from lungevaty.store.stored_model import StoredModel
 
@@ -56,9 +60,7 @@ class Model:
 
     def score(self, sample: Sample, scan: Scan, segmenter: str) -> Prediction:
         """Score a sample that was prepared with this model's recipe."""
-        image = torch.from_numpy(sample.image)[None, None].to(self.device)
-        with torch.inference_mode(), torch.autocast(self.device.type, torch.bfloat16, self._dtype == torch.bfloat16):
-            outputs = [network(image) for network in self._networks]
+        outputs = self.run(torch.from_numpy(sample.image)[None, None])
         scores = torch.cat([output.logits for output in outputs]).cpu().double().sigmoid().mean(dim=0).numpy()
         if not (scores >= 0).all():
             raise ModelError("The model's scores are not numbers, so its weights must be damaged.")
@@ -75,6 +77,16 @@ class Model:
             attention_grid=sample.grid.resized(shape),
             embedding=torch.cat([output.pooled[0] for output in outputs]).cpu().numpy(),
         )
+
+    def run(self, images: Tensor) -> list[NetworkOutput]:
+        """Return each member's raw output for (batch, 1, superior, posterior, left)."""
+        with (
+            reusing_memory() if self.device.type == "cpu" else nullcontext(),
+            torch.inference_mode(),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16),
+        ):
+            images = images.to(self.device)
+            return [network(images) for network in self._networks]
 
     def provenance(self, segmenter: str) -> Provenance:
         return Provenance(self.model_hash, str(segmenter), self.precision, __version__)

@@ -1,5 +1,7 @@
 """The EVA-02 block, and a stack of them: Primus's encoder and decoder alike."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ from lungevaty.networks.kernels import attend, linear
 from lungevaty.networks.rotary import rotate
 
 INITIAL_STD = 0.02
+CPU_TOKEN_BLOCK = 1024  # the MLP's wide activations for this many tokens stay in cache
 
 
 class Linear(nn.Linear):
@@ -61,7 +64,11 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, rotary: Tensor) -> Tensor:
         x = x + self.attention(self.attention_norm(x), rotary)
-        return x + self.mlp(self.mlp_norm(x))
+        if not x.is_cpu or torch.is_grad_enabled():
+            return x + self.mlp(self.mlp_norm(x))
+        for tokens in x.tensor_split(math.ceil(x.shape[1] / CPU_TOKEN_BLOCK), dim=1):
+            tokens += self.mlp(self.mlp_norm(tokens))
+        return x
 
 
 class Transformer(nn.Module):

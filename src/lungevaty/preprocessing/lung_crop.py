@@ -10,6 +10,8 @@ from lungevaty.core.recipe import Recipe
 from lungevaty.core.volume import LungMask, Volume
 from lungevaty.preprocessing.resampling import centres, clear_outside, sample_linear, sample_nearest
 
+SAME_SPACING_MM = 1e-3  # MONAI, which the authors used, leaves an axis this close to the target as it is
+
 
 def crop_to_lungs(volume: Volume, lungs: LungMask, recipe: Recipe) -> tuple[NDArray[np.float32], Grid]:
     """Return the network's input and its grid.
@@ -18,7 +20,8 @@ def crop_to_lungs(volume: Volume, lungs: LungMask, recipe: Recipe) -> tuple[NDAr
     values. Only the part inside the crop is computed.
     """
     # Rounded, so that noise in a header's last digits cannot tip a voxel over the mask's edge.
-    step = np.divide(recipe.spacing_mm, volume.grid.spacing_mm.round(6))
+    spacing_mm = volume.grid.spacing_mm.round(6)
+    step = np.where(np.abs(spacing_mm - recipe.spacing_mm) <= SAME_SPACING_MM, 1.0, recipe.spacing_mm / spacing_mm)
     size = np.rint((np.array(volume.grid.shape) - 1) / step).astype(int) + 1
     box = bounding_box(sample_nearest(lungs.labels, [np.arange(n) * s for n, s in zip(size, step, strict=True)]))
     if box is None:

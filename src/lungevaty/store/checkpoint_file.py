@@ -34,7 +34,8 @@ def _load(source: Path | IO[bytes]) -> Any:
     if zipped:
         _verify_checksums(source)
         unknown = torch.serialization.get_unsafe_globals_in_checkpoint(_rewound(source))
-    with torch.serialization.safe_globals([(_Skipped, name) for name in unknown]):
+    stand_ins = [(_skipped_attribute if name == "builtins.getattr" else _Skipped, name) for name in unknown]
+    with torch.serialization.safe_globals(list(stand_ins)):
         return torch.load(_rewound(source), "cpu", weights_only=True, mmap=zipped and isinstance(source, Path))
 
 
@@ -66,3 +67,8 @@ class _Skipped:
         blank: OrderedDict[Any, Any] = OrderedDict()
         blank.__dict__ = _NoState()
         return blank
+
+
+def _skipped_attribute(*_: Any) -> type[_Skipped]:
+    """Stands in for getattr, through which a pickle names methods and nested classes."""
+    return _Skipped

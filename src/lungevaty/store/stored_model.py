@@ -24,6 +24,7 @@ class StoredModel:
     def model_hash(self) -> str:
         """Identify what decides the scores: architecture, recipe and weights. Calibrating a model keeps its hash."""
         described = [dataclasses.asdict(self.card.architecture), dataclasses.asdict(self.card.recipe)]
+        described = json.loads(json.dumps(described), parse_int=float)  # a spacing of 2 is saved and read back as 2.0
         digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
         for weights in self.members:
             for name in sorted(weights):

@@ -50,7 +50,7 @@ class Grid:
     def subgrid(self, shape: Shape, start: ArrayLike, step: ArrayLike = 1.0) -> "Grid":
         """Return the grid whose voxel i lies at index start + i * step of this one, on each axis."""
         change = np.eye(4)
-        change[:3, :3] *= step
+        change[:3, :3] *= np.asarray(step)
         change[:3, 3] = start
         return Grid(shape, self.affine @ change)
 
@@ -68,7 +68,7 @@ class Grid:
 
 def bounding_box(mask: NDArray[np.generic]) -> Box | None:
     """Return the smallest box that holds every non-zero voxel, or None if there is none."""
-    in_plane = mask.any(axis=0)
+    in_plane = np.asarray(mask.any(axis=0))
     first, second, third = map(np.flatnonzero, (mask.any(axis=(1, 2)), in_plane.any(axis=1), in_plane.any(axis=0)))
     if not first.size:
         return None

@@ -35,7 +35,8 @@ class PrimusEncoder(nn.Module):
 
         With `visible` (batch, count), only the patches of those indices are seen, each at its true position.
         """
-        patches, positions, rotary = to_patches(image, self.patch), self.positions, self.rotary
+        patches, rotary = to_patches(image, self.patch), self.rotary
+        positions: Tensor = self.positions
         if visible is not None:
             patches = patches.take_along_dim(visible[..., None], dim=1)
             positions = F.embedding(visible, positions)

@@ -20,7 +20,7 @@ def centres(old: int, new: int) -> Positions:
     return (np.arange(new) + 0.5) * (old / new) - 0.5
 
 
-def sample_linear(array: NDArray[np.generic], positions: Sequence[Positions]) -> NDArray[np.float32]:
+def sample_linear(array: NDArray[np.number], positions: Sequence[Positions]) -> NDArray[np.float32]:
     """Interpolate a volume at the given indices on each axis, repeating its edge beyond it."""
     result = np.empty([len(axis) for axis in positions], np.float32)
     step = max(1, SLAB_VOXELS // array[0].size)
@@ -60,13 +60,14 @@ def clear_outside(array: NDArray[np.generic], inside: Sequence[NDArray[np.bool_]
         np.moveaxis(array, axis, 0)[~kept] = 0
 
 
-def _interpolate(array: NDArray[np.generic], positions: Positions, axis: int) -> NDArray[np.float32]:
+def _interpolate(array: NDArray[np.number], positions: Positions, axis: int) -> NDArray[np.float32]:
     positions = positions.clip(0, array.shape[axis] - 1)
     below = positions.astype(np.intp)
     fraction = (positions - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
     result = array.take(below, axis, mode="clip").astype(np.float32, copy=False)
     if fraction.any():
-        rise = array.take(below + 1, axis, mode="clip") - result
+        rise = array.take(below + 1, axis, mode="clip").astype(np.float32, copy=False)
+        rise -= result
         rise *= fraction
         result += rise
     return result

@@ -1,0 +1,79 @@
+"""Pretraining's task: fill in the patches that the encoder was not shown."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lungevaty.core.errors import InputError
+from lungevaty.networks.architecture import PrimusArchitecture
+from lungevaty.networks.autoencoder import MaskedAutoencoder
+from lungevaty.networks.patches import to_patches
+from lungevaty.store.cache import SampleCache
+from lungevaty.training.augmentation import augment, draw
+from lungevaty.training.config import PretrainConfig
+from lungevaty.training.examples import Example
+from lungevaty.training.loader import Batch, stacked
+from lungevaty.training.losses import reconstruction_loss
+from lungevaty.training.processes import Processes
+from lungevaty.training.sampling import scan_random, shuffled_batch
+from lungevaty.training.stage import EpochReport, Stage, building
+
+PICTURE_WIDTH_PIXELS = 720
+
+
+class ReconstructionStage(Stage):
+    config: PretrainConfig
+    network: MaskedAutoencoder
+
+    def __init__(
+        self, config: PretrainConfig, cache: SampleCache, examples: Sequence[Example], processes: Processes
+    ) -> None:
+        architecture = config.architecture or PrimusArchitecture()
+        if not isinstance(architecture, PrimusArchitecture):
+            raise InputError("Only the Primus network can be pretrained. Sybil's starts from Kinetics or from scratch.")
+        with building(config.seed):
+            network = MaskedAutoencoder(architecture, config.decoder, cache.recipe.input_shape)
+        self.architecture = architecture
+        self.weights = {"reconstruction": 1.0}
+        self.visible_patches = round(network.patches * (1 - config.masked_fraction))
+        if not 0 < self.visible_patches < network.patches:
+            raise InputError(f"masked_fraction must hide some of the {network.patches} patches, and leave some.")
+        super().__init__(config, network, cache, examples, processes)
+
+    def prepare(self, step: int, places: range) -> Batch:
+        seed, device = self.config.seed, self.processes.device
+        rows = shuffled_batch(seed, step, len(self.examples), self.config.schedule.batch)[places]
+        randoms = [scan_random(seed, step, place) for place in places]
+        tensors = {
+            "images": stacked([self.cache.load(self.examples[row].scan.scan_id).image[None] for row in rows], device),
+            "order": stacked([random.permutation(self.network.patches) for random in randoms], device),
+        }
+        return Batch(tensors, [draw(self.config.augmentation, random) for random in randoms])
+
+    def losses(self, forward: Callable[..., Any], batch: Batch) -> dict[str, Tensor]:
+        images = augment(batch.tensors["images"], batch.draws)
+        visible, hidden = batch.tensors["order"].tensor_split([self.visible_patches], dim=1)
+        actual = to_patches(images, self.architecture.patch).take_along_dim(hidden[..., None], dim=1)
+        loss = reconstruction_loss(forward(images, visible, hidden), actual)
+        return {"reconstruction": loss / self.config.schedule.batch}
+
+    def end_epoch(self, epoch: int) -> EpochReport:
+        """Draw the run's first scan, what the encoder sees of it and the reconstruction: axial above coronal."""
+        if not self.processes.is_first:
+            return EpochReport()
+        first = {name: tensor.to(self.processes.device) for name, tensor in self.prepare(0, range(1)).tensors.items()}
+        image, (visible, hidden) = first["images"], first["order"].tensor_split([self.visible_patches], dim=1)
+        with self.processes.autocast():
+            predicted = self.network(image, visible, hidden)[0].float()
+        voxels = to_patches(torch.arange(image.numel(), device=image.device).view_as(image), self.architecture.patch)
+        views = image.flatten().repeat(3, 1)
+        views[1, voxels[0, hidden[0]]], views[2, voxels[0, hidden[0]]] = -1, predicted
+        volumes = views.view(3, *image.shape[2:])
+        axial, coronal = volumes[:, volumes.shape[1] // 2], volumes[:, :, volumes.shape[2] // 2].flip(1)
+        panels = torch.cat([axial, coronal], dim=1).transpose(0, 1).flatten(1)
+        pixels = ((panels.clamp(-1, 1) + 1) * 127.5).to("cpu", torch.uint8).numpy()
+        zoom = max(1, PICTURE_WIDTH_PIXELS // pixels.shape[1])
+        return EpochReport(picture=np.repeat(np.repeat(pixels, zoom, axis=0), zoom, axis=1))

@@ -1,0 +1,66 @@
+"""The folder that a run writes, and resumes from."""
+
+import dataclasses
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from lungevaty.core.errors import InputError
+from lungevaty.store.atomic import write_text
+from lungevaty.store.locks import exclusive_use
+from lungevaty.training.config import RunConfig
+from lungevaty.training.processes import Processes
+
+CHECKPOINT = "checkpoint.safetensors"
+AUTOENCODER = "autoencoder.safetensors"
+BEST_MODEL = "model"
+LAST_MODEL = "last"
+PATIENTS = "patients.json"
+
+
+@contextmanager
+def claimed(folder: Path, processes: Processes) -> Iterator[None]:
+    """Keep other runs out of the folder, and end only once the first process has written all that it had to."""
+    with exclusive_use(folder) if processes.is_first else nullcontext():
+        if processes.is_first:
+            _check_and_tidy(folder)
+        yield
+    processes.wait_for_all()
+
+
+def settings_of(config: RunConfig) -> dict[str, Any]:
+    """Return, under dotted keys, the settings that decide the result. Files count by their content, not their place."""
+
+    def flat(prefix: str, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in table.items():
+            if isinstance(value, dict):
+                yield from flat(f"{prefix}{key}.", value)
+            elif value is not None and not isinstance(value, Path):
+                yield prefix + key, value
+
+    return dict(flat("", {**dataclasses.asdict(config), "machine": None}))
+
+
+def record_patients(folder: Path, patient_ids: Iterable[str]) -> None:
+    """List who was trained on, beside the weights and not among them, so that those can be shared."""
+    write_text(folder / PATIENTS, json.dumps(sorted(patient_ids)))
+
+
+def patients_behind(weights: Path) -> set[str]:
+    """Return who these weights were trained on, if they still lie in their run's folder."""
+    ledger = weights.resolve().with_name(PATIENTS)
+    try:
+        return set(json.loads(ledger.read_bytes())) if ledger.exists() else set()
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{ledger} is damaged: {error}") from None
+
+
+def _check_and_tidy(folder: Path) -> None:
+    results = [name for name in (AUTOENCODER, BEST_MODEL, LAST_MODEL) if (folder / name).exists()]
+    if results and not (folder / CHECKPOINT).exists():
+        raise InputError(f"{folder} already holds {results[0]}, and no checkpoint to resume from. Name a new `out`.")
+    for draft in folder.glob(".partial-*"):  # left by a kill in the middle of a write
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink()

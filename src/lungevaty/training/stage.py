@@ -1,0 +1,81 @@
+"""What the one training loop needs to know about pretraining or fine-tuning."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lungevaty.core.errors import InputError, LungEvatyError
+from lungevaty.networks.resnet import ResidualBlock, ResNet
+from lungevaty.networks.transformer import Block, Transformer
+from lungevaty.store.cache import SampleCache
+from lungevaty.training.config import RunConfig
+from lungevaty.training.examples import Example
+from lungevaty.training.loader import Batch
+from lungevaty.training.processes import Processes
+from lungevaty.training.sampling import steps_per_epoch
+
+
+class DivergedError(LungEvatyError):
+    """The loss, its gradient or a score stopped being a number."""
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    figures: Mapping[str, float] = field(default_factory=dict)
+    picture: NDArray[np.uint8] | None = None
+
+
+class Stage(ABC):
+    """A network with an `encoder`, its data and its losses."""
+
+    weights: Mapping[str, float]  # of each loss term
+
+    def __init__(
+        self,
+        config: RunConfig,
+        network: nn.Module,
+        cache: SampleCache,
+        examples: Sequence[Example],
+        processes: Processes,
+    ) -> None:
+        self.config, self.cache, self.examples, self.processes = config, cache, examples, processes
+        self.network = network.to(processes.device)
+        self.steps_per_epoch = steps_per_epoch(len(examples), config.schedule.batch)
+        self.passes = processes.passes(config.schedule.batch, config.machine.scans_per_pass)
+        self.kept: dict[str, Tensor] = {}  # whatever else must survive in a checkpoint
+        compiled = processes.device.type == "cuda" if config.machine.compile is None else config.machine.compile
+        for module in network.modules():
+            if isinstance(module, Transformer | ResNet):
+                module.checkpointing = config.machine.activation_checkpointing
+            elif compiled and isinstance(module, Block | ResidualBlock):
+                module.compile()  # like blocks share their code, so this takes a fraction of the whole network's time
+
+    @abstractmethod
+    def prepare(self, step: int, places: range) -> Batch:
+        """Load some places of a step's batch, and draw all that is random about them. Runs on a loader thread."""
+
+    @abstractmethod
+    def losses(self, forward: Callable[..., Any], batch: Batch) -> dict[str, Tensor]:
+        """Return these scans' part of each term, such that the parts of a whole batch add up to its mean."""
+
+    @abstractmethod
+    def end_epoch(self, epoch: int) -> EpochReport:
+        """Look at the network, which is in evaluation mode. Every process calls this."""
+
+
+@contextmanager
+def building(seed: int) -> Iterator[None]:
+    """Make random weights that depend on the seed alone, and report a network that does not fit the cache."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        except ValueError as error:
+            raise InputError(f"The network does not fit the cache: {error}.") from None

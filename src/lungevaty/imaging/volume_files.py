@@ -1,5 +1,7 @@
 """NIfTI, NRRD and MetaImage files, whose arrays keep the file's own axis order."""
 
+import os
+import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,9 +17,13 @@ from lungevaty.core.geometry import Grid, Shape
 from lungevaty.core.reasons import Reason
 from lungevaty.imaging.limits import check_size
 
-NIFTI_SUFFIXES = (".nii", ".nii.gz")
-VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
+_NIFTI_SUFFIXES = (".nii", ".nii.gz")
+_NRRD_SUFFIXES = (".nrrd", ".nhdr")
+_META_IMAGE_SUFFIXES = (".mha", ".mhd")
+VOLUME_SUFFIXES = (*_NIFTI_SUFFIXES, *_NRRD_SUFFIXES, *_META_IMAGE_SUFFIXES)
 
+_DATA_FILE = re.compile(rb"data ?file\s*[=:][=:\s]*([^\n]*)", re.IGNORECASE)
+_MAX_TEXT_HEADER_BYTES = 2**20
 _SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _NIFTI_UNIT_MM = {"meter": 1000.0, "micron": 0.001}
 
@@ -46,7 +52,7 @@ def open_volume_file(path: Path) -> VolumeFile:
     if not is_volume_file(path.name):
         raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} ends in none of {', '.join(VOLUME_SUFFIXES)}.")
     with _refusing_damage(path):
-        file = _open_nifti(path) if path.name.lower().endswith(NIFTI_SUFFIXES) else _open_with_itk(path)
+        file = _open_nifti(path) if path.name.lower().endswith(_NIFTI_SUFFIXES) else _open_with_itk(path)
     if not np.isfinite(file.grid.affine).all() or file.grid.voxel_ml < 1e-12:
         raise ScanRefusedError(Reason.BAD_GEOMETRY, f"{path.name} gives its voxels no size or no position.")
     return file
@@ -58,7 +64,8 @@ def read_labels(path: Path) -> tuple[NDArray[Any], Grid]:
     return file.voxels(), file.grid
 
 
-def write_nifti(path: Path, array: NDArray[Any], grid: Grid) -> None:
+def write_nifti(path: Path, array: NDArray[Any], grid: Grid, description: str = "") -> None:
+    """Write a .nii or .nii.gz file, whose header keeps the first 80 bytes of the description."""
     import nibabel
 
     affine = _SWAP_RAS_AND_LPS @ grid.affine
@@ -66,7 +73,28 @@ def write_nifti(path: Path, array: NDArray[Any], grid: Grid) -> None:
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm")
+    image.header["descrip"] = description.encode()
     image.to_filename(path)
+
+
+def data_files(path: Path) -> list[Path]:
+    """Return the file that holds the voxels of a NRRD or MetaImage header, if they are not in the header's own."""
+    if not path.name.lower().endswith((*_NRRD_SUFFIXES, *_META_IMAGE_SUFFIXES)):
+        return []
+    with _refusing_damage(path), path.open("rb") as file:
+        head = file.read(_MAX_TEXT_HEADER_BYTES)
+        ended = b"\n\n" in head.replace(b"\r", b"") if _is_nrrd(path) else b"\nElementDataFile" in head[:-1024]
+        if file.read(1) and not ended:
+            raise ValueError
+    names = [os.fsdecode(name.strip()) for name in _DATA_FILE.findall(head)]
+    for name in names:
+        if name.upper().startswith("LIST") or re.search(r"[/\\%]|^~", name.removeprefix("./")):
+            raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} must keep its voxels in one file beside it.")
+    return [path.parent / name for name in names if name.upper() != "LOCAL"]
+
+
+def _is_nrrd(path: Path) -> bool:
+    return path.name.lower().endswith(_NRRD_SUFFIXES)
 
 
 def _open_nifti(path: Path) -> VolumeFile:
@@ -95,7 +123,11 @@ def _open_nifti(path: Path) -> VolumeFile:
 def _open_with_itk(path: Path) -> VolumeFile:
     import SimpleITK
 
+    for data in data_files(path):
+        if not data.is_file():
+            raise ScanRefusedError(Reason.NOT_FOUND, f"{path.name} keeps its voxels in {data.name}, which is missing.")
     reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path) else "MetaImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     shape = _one_volume(path, reader.GetSize(), reader.GetNumberOfComponents())

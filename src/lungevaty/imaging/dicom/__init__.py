@@ -1,0 +1,1 @@
+"""DICOM files: from headers to series, to stacks of slices, to Hounsfield units."""

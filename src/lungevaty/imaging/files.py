@@ -1,0 +1,184 @@
+"""Files in folders and zips, behind one kind of name: a member of a zip is `export.zip/series/1.dcm`.
+
+Names are strings, because a million Path objects cost more time than reading their headers does. Nothing is unpacked.
+"""
+# ruff: noqa: PTH (file names are strings, for speed)
+
+import errno
+import os
+import posixpath
+import zipfile
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import IO, NamedTuple
+
+from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.reasons import Reason
+from lungevaty.core.scan import Scan
+from lungevaty.imaging.limits import MAX_FILE_BYTES
+from lungevaty.imaging.volume_files import data_files, is_volume_file
+
+_LITTER = ("._", ".partial-")  # macOS's resource forks, and our own unfinished writes
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+
+
+class Obstacle(NamedTuple):
+    """A folder, link or archive that may hold scans and cannot be entered."""
+
+    path: str
+    reason: Reason
+    message: str
+
+
+class _Archive(NamedTuple):
+    file: zipfile.ZipFile
+    members: dict[str, zipfile.ZipInfo]
+
+
+def walk(path: str, seen_folders: set[tuple[int, int]]) -> Iterator[str | Obstacle]:
+    """Yield every file at or under `path` in a fixed order, entering zips and following links to each folder once."""
+    for file in _walk_disk(path, seen_folders):
+        if isinstance(file, Obstacle):
+            yield file
+        elif file == path and archive_of(file):
+            yield _packed(file) or file
+        elif file.lower().endswith(".zip") or (file == path and _starts_like_zip(file)):
+            yield from _walk_zip(file)
+        else:
+            yield file
+
+
+def files_on_disk(scan: Scan) -> list[Path]:
+    """Return the files that reading a scan may open, a zip standing for its members."""
+    if scan.path is None:
+        return []
+    if is_volume_file(scan.path.name) and scan.path.is_file():
+        return [scan.path, *data_files(scan.path)]
+    if scan.files:
+        names = [os.path.join(scan.path, name) for name in scan.files]
+    else:
+        names = [file for file in _walk_disk(str(scan.path), set()) if isinstance(file, str)]
+    return [Path(name) for name in dict.fromkeys(archive_of(name) or name for name in names)]
+
+
+def open_file(name: str) -> tuple[IO[bytes], int]:
+    """Return the open file and its size in bytes."""
+    try:
+        file = open(name, "rb")  # noqa: SIM115
+    except NotADirectoryError:
+        path = archive_of(name)
+        archive = _open_archive(path)
+        member = archive.members.get(name[len(path) + 1 :])
+        if member is None:
+            raise FileNotFoundError(errno.ENOENT, "not in the zip") from None
+        return archive.file.open(member), member.file_size
+    return file, os.fstat(file.fileno()).st_size
+
+
+def archive_of(name: str) -> str:
+    """Return the zip that a name passes through, or an empty string."""
+    folder = os.path.dirname(name)
+    while folder and not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    return folder if os.path.isfile(folder) else ""
+
+
+def _walk_disk(top: str, seen_folders: set[tuple[int, int]]) -> Iterator[str | Obstacle]:
+    pending = [top]
+    while pending:
+        path = pending.pop()
+        name = os.path.basename(path)
+        if os.path.islink(path) and _loops(path):
+            yield Obstacle(path, Reason.LINK_LOOP, f"The link {name} leads back to itself or to a folder above it.")
+        elif os.path.isfile(path) or not os.path.exists(path):  # whoever opens a missing file says so
+            yield path
+        elif os.path.isdir(path):
+            try:
+                status = os.stat(path)
+                if (status.st_dev, status.st_ino) in seen_folders:
+                    continue
+                seen_folders.add((status.st_dev, status.st_ino))
+                files, others = _list_folder(path)
+            except OSError as error:
+                yield Obstacle(path, Reason.UNREADABLE, f"The folder {name} cannot be listed: {error.strerror}.")
+                continue
+            yield from (os.path.join(path, file) for file in files)
+            pending += (os.path.join(path, other) for other in reversed(others))
+
+
+def _list_folder(folder: str) -> tuple[list[str], list[str]]:
+    """Return the names of the plain files, and of everything else."""
+    files: list[str] = []
+    others: list[str] = []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.name.startswith(_LITTER):
+                (files if entry.is_file(follow_symlinks=False) else others).append(entry.name)
+    return sorted(files), sorted(others)
+
+
+def _loops(link: str) -> bool:
+    try:
+        target = os.path.realpath(link, strict=True)
+    except OSError as error:
+        return error.errno == errno.ELOOP
+    return Path(link).parent.resolve().is_relative_to(target)
+
+
+def _starts_like_zip(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) == b"PK\x03\x04"
+    except OSError:
+        return False
+
+
+def _walk_zip(path: str) -> Iterator[str | Obstacle]:
+    try:
+        members = _open_archive(path).members
+    except ScanRefusedError as refusal:
+        yield Obstacle(path, refusal.reason, refusal.message)
+        return
+    for member in sorted(members):
+        if not posixpath.basename(member).startswith(_LITTER):
+            yield _packed(f"{path}/{member}") or f"{path}/{member}"
+
+
+def _packed(member: str) -> Obstacle | None:
+    if is_volume_file(member) or member.lower().endswith(".zip"):
+        name = os.path.basename(member)
+        return Obstacle(member, Reason.PACKED, f"{name} is inside a zip, where only DICOM is read. Unpack it.")
+    return None
+
+
+def _open_archive(path: str) -> _Archive:
+    try:
+        status = os.stat(path)
+        return _cached_archive(path, status.st_ino, status.st_mtime_ns, status.st_size, os.getpid())
+    except (OSError, zipfile.BadZipFile, UnicodeDecodeError, NotImplementedError):
+        name = os.path.basename(path)
+        raise ScanRefusedError(Reason.UNREADABLE, f"The zip {name} is damaged, cut short or not readable.") from None
+
+
+@lru_cache(maxsize=2)
+def _cached_archive(path: str, *_version: int) -> _Archive:
+    """Keep a zip open, so that the thousands of scans in it share one reading of its directory."""
+    archive, name = zipfile.ZipFile(path), os.path.basename(path)
+    members = {}
+    for member in archive.infolist():
+        inner = posixpath.normpath(member.filename.replace("\\", "/"))
+        if member.is_dir():
+            continue
+        if inner.startswith(("/", "../")) or (":" in inner and PureWindowsPath(inner).is_absolute()):
+            raise ScanRefusedError(Reason.UNSAFE_ARCHIVE, f"The zip {name} has a path that leads out of it.")
+        if member.file_size > MAX_FILE_BYTES:
+            raise ScanRefusedError(
+                Reason.TOO_LARGE, f"The zip {name} declares a file above the limit of {MAX_FILE_BYTES >> 30} GiB."
+            )
+        if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
+            raise ScanRefusedError(
+                Reason.PACKED, f"The zip {name} has a password or an unusual compression. Unpack it."
+            )
+        members[inner] = member
+    return _Archive(archive, members)

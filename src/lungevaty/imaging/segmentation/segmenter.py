@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lungevaty.core.options import Precision, SegmenterName
+from lungevaty.core.options import MaskScheme, Precision, SegmenterName
 from lungevaty.core.volume import LungMask, Volume
-from lungevaty.imaging.segmentation.builtin import segment_lungs
+from lungevaty.imaging.regrid import regrid
+from lungevaty.imaging.segmentation.builtin import label_lungs
+from lungevaty.imaging.segmentation.checks import check_lungs
+from lungevaty.imaging.segmentation.torso import find_torso
 
 
 @dataclass(frozen=True)
@@ -20,4 +23,7 @@ class SegmenterSettings:
 
 def find_lungs(volume: Volume, settings: SegmenterSettings) -> LungMask:
     """Return the lungs on the volume's grid. Raise ScanRefusedError if they cannot be cropped."""
-    return segment_lungs(volume)
+    torso = find_torso(volume)
+    labels = label_lungs(torso)
+    warnings = check_lungs(labels, MaskScheme.LUNGS, torso)
+    return LungMask(regrid(labels, torso.grid, volume.grid, order=0), MaskScheme.LUNGS, warnings)

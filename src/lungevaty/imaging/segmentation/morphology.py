@@ -1,0 +1,94 @@
+"""Operations on masks, written with shifted slices and flat indices, which are many times faster than SciPy's."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+Mask = NDArray[np.bool_]
+
+_WITHIN_A_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+
+
+def dilate(mask: Mask, steps: Sequence[int]) -> Mask:
+    """Grow a mask by a diamond that reaches so many voxels along each axis."""
+    for step in range(max(steps)):
+        grown = mask.copy()
+        for axis in (axis for axis, reach in enumerate(steps) if step < reach):
+            source, target = mask.swapaxes(0, axis), grown.swapaxes(0, axis)
+            target[1:] |= source[:-1]
+            target[:-1] |= source[1:]
+        mask = grown
+    return mask
+
+
+def erode(mask: Mask, steps: Sequence[int]) -> Mask:
+    """Shrink a mask likewise. The array's faces do not erode it."""
+    return ~dilate(~mask, steps)
+
+
+def shadow(mask: Mask, axis: int, backwards: bool = False) -> Mask:
+    """Mark everything at or after the mask's first voxel on each line along an axis, or up to its last."""
+    shaded = mask.swapaxes(0, axis).copy()
+    planes = shaded[::-1] if backwards else shaded
+    for index in range(1, len(planes)):
+        planes[index] |= planes[index - 1]
+    return shaded.swapaxes(0, axis)
+
+
+def between(mask: Mask, axis: int) -> Mask:
+    """Mark everything that has the mask on both sides along an axis."""
+    return shadow(mask, axis) & shadow(mask, axis, backwards=True)
+
+
+class Parts:
+    """The connected parts of a mask, in 3D or within each slice. Per-part arrays start with the background's entry."""
+
+    def __init__(self, mask: Mask, *, by_slice: bool = False) -> None:
+        self.labels, count = ndimage.label(mask, _WITHIN_A_SLICE if by_slice else None)
+        self._voxels = np.flatnonzero(mask)
+        self._owners = self.labels.take(self._voxels).astype(np.intp)
+        self.sizes = np.bincount(self._owners, minlength=count + 1)
+
+    def means(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
+        totals = np.bincount(self._owners, values.take(self._voxels), minlength=len(self.sizes))
+        return totals / self.sizes.clip(min=1)
+
+    def slice_ranges(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return each part's lowest and highest slice."""
+        slices = self._voxels // self.labels[0].size
+        lowest, highest = np.zeros((2, len(self.sizes)), dtype=np.intp)
+        lowest[1:] = len(self.labels)
+        np.minimum.at(lowest, self._owners, slices)
+        np.maximum.at(highest, self._owners, slices)
+        return lowest, highest
+
+    def where(self, chosen: Mask) -> Mask:
+        """Return the mask of the chosen parts."""
+        mask = np.zeros(self.labels.shape, dtype=bool)
+        mask.put(self._voxels[chosen[self._owners]], True)
+        return mask
+
+    def largest(self) -> Mask:
+        return self.where(np.arange(len(self.sizes)) == self.sizes.argmax())
+
+
+def flood(seeds: NDArray[np.uint8], stages: Iterable[tuple[Mask, float]]) -> NDArray[np.uint8]:
+    """Let labels race outwards through each mask in turn, for at most so many steps. The first to arrive stays."""
+    labels = np.pad(seeds, 1)  # a border that nothing enters keeps flat neighbours inside the array
+    flat = labels.reshape(-1)
+    offsets = [sign * stride for stride in labels.strides for sign in (1, -1)]
+    for passable, max_steps in stages:
+        unclaimed = np.pad(passable, 1) & (labels == 0)
+        front = np.flatnonzero(dilate(unclaimed, (1, 1, 1)) & (labels > 0))
+        free, step = unclaimed.reshape(-1), 0
+        while front.size and step < max_steps:
+            reached = []
+            for offset in offsets:
+                sources = front[free[front + offset]]
+                targets = sources + offset
+                flat[targets], free[targets] = flat[sources], False
+                reached.append(targets)
+            front, step = np.concatenate(reached), step + 1
+    return labels[1:-1, 1:-1, 1:-1]

@@ -1,0 +1,61 @@
+"""The patient's body on a grid of about 2 mm, which is fine enough for a crop box and averages noise away."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.geometry import Box, Grid, Shape, bounding_box
+from lungevaty.core.reasons import Reason
+from lungevaty.core.volume import Volume
+from lungevaty.imaging.segmentation.morphology import Mask, Parts, between, dilate, erode
+
+VOXEL_MM = 2.0
+TISSUE_HU = -400
+_COUCH_SHELL_MM = 6.0  # anything thinner is couch, clothing or cable
+
+
+@dataclass(frozen=True, eq=False)
+class Torso:
+    hu: NDArray[np.float32]
+    body: Mask  # the skin's outline, bridged where the field of view cuts it; never padding
+    grid: Grid
+
+    def steps(self, reach_mm: float) -> list[int]:
+        """Return how many whole voxels along each axis fit in a distance."""
+        return [int(reach_mm / spacing) for spacing in self.grid.spacing_mm]
+
+    def cropped(self, box: Box) -> "Torso":
+        hu = self.hu[box].copy()
+        return Torso(hu, self.body[box].copy(), self.grid.subgrid(hu.shape, [side.start for side in box]))
+
+
+def find_torso(volume: Volume) -> Torso:
+    slices, rows, columns = (max(1, round(VOXEL_MM / spacing)) for spacing in volume.grid.spacing_mm)
+    block = (slices, rows, columns)
+    hu = _block_means(volume.hu, block)
+    grid = volume.grid.subgrid(hu.shape, (np.array(block) - 1) / 2, block)
+
+    # Lung that the field of view cuts is open to the padding, so filling holes would miss it. It still has tissue on
+    # two opposite sides, and padding, which lies outside a convex field, never has.
+    shell = [0, *(round(_COUCH_SHELL_MM / 2 / spacing) for spacing in grid.spacing_mm[1:])]
+    solid = dilate(Parts(erode(hu > TISSUE_HU, shell)).largest(), shell)
+    body = between(solid, 1) | between(solid, 2)
+    box = bounding_box(body)
+    if box is None:
+        raise ScanRefusedError(Reason.NO_LUNGS, "The scan shows no body.")
+    return Torso(hu, body, grid).cropped((slice(0, len(hu)), box[1], box[2]))
+
+
+def _block_means(hu: NDArray[np.int16] | NDArray[np.float32], block: Shape) -> NDArray[np.float32]:
+    """Average whole blocks, one slab at a time so that the scan is never copied."""
+    slices, rows, columns = (size // step for size, step in zip(hu.shape, block, strict=True))
+    means = np.zeros((slices, rows, columns), dtype=np.float32)
+    for index, mean in enumerate(means):
+        slab = hu[index * block[0] : (index + 1) * block[0], : rows * block[1]]
+        strips = slab.reshape(block[0], rows, block[1], hu.shape[2]).sum(axis=(0, 2), dtype=np.float32)
+        for column in range(block[2]):
+            mean += strips[:, column : columns * block[2] : block[2]]
+    means /= np.prod(block)
+    return means

@@ -1,5 +1,4 @@
 """Finding the scans in an export: one Scan or Refusal for each study and each volume file."""
-# ruff: noqa: PTH (file names are strings, for speed)
 
 import hashlib
 import os

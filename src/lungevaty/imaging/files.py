@@ -2,7 +2,6 @@
 
 Names are strings, because a million Path objects cost more time than reading their headers does. Nothing is unpacked.
 """
-# ruff: noqa: PTH (file names are strings, for speed)
 
 import errno
 import os

@@ -1,5 +1,4 @@
 """What one DICOM file says about itself. These are tuples because a walk makes a million of them."""
-# ruff: noqa: PTH (file names are strings, for speed)
 
 import hashlib
 import math

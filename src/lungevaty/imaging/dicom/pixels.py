@@ -1,5 +1,4 @@
 """Decoding slices into Hounsfield units."""
-# ruff: noqa: PTH (file names are strings, for speed)
 
 import io
 import os

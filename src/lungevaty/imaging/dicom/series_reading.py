@@ -1,5 +1,4 @@
 """Reading the DICOM series that a scan names."""
-# ruff: noqa: PTH (file names are strings, for speed)
 
 import os
 from contextlib import closing
@@ -52,7 +51,8 @@ def stored_layout(stack: Stack) -> StoredLayout:
     count, rows, columns = stack.grid.shape
     grid = Grid((columns, rows, count), stack.grid.affine[:, [2, 1, 0, 3]])
     nearest = range(count) if stack.sources is None else stack.sources.round().astype(int).tolist()
-    uids = tuple(stack.slices[index].header.instance_uid for index in nearest)
+    slices = (stack.slices[index] for index in nearest)
+    uids = tuple(one.header.instance_uid if one.pixels.frames == 1 else "" for one in slices)
     if np.linalg.det(grid.affine) > 0:
         return StoredLayout(grid, uids)
     return StoredLayout(grid.subgrid(grid.shape, (0, 0, count - 1), (1, 1, -1)), uids[::-1])

@@ -1,5 +1,4 @@
 """Grouping files into studies and series by their headers, whatever folders they lie in."""
-# ruff: noqa: PTH (file names are strings, for speed)
 
 import os
 import pickle

@@ -1,0 +1,37 @@
+"""What a report needs of the whole scan, small enough to send from the process that read it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungevaty.core.geometry import Grid
+from lungevaty.core.sample import Sample
+from lungevaty.core.volume import LungMask, Volume
+
+_WINDOW_HU = (-1100, 300)
+_FINEST_MM = (2.0, 1.1, 1.1)
+
+
+@dataclass(frozen=True, eq=False)
+class Overview:
+    grey: NDArray[np.uint8]  # the uncropped scan in a lung window, with every few voxels kept
+    packed_lungs: NDArray[np.uint8]
+    grid: Grid
+    crop: Grid  # what the network saw; its axes are parallel to the grid's
+    scan_grid: Grid
+
+    def lungs(self) -> NDArray[np.uint8]:
+        return np.unpackbits(self.packed_lungs, axis=2, count=self.grid.shape[2])
+
+
+def make_overview(volume: Volume, lungs: LungMask, sample: Sample) -> Overview:
+    strides = np.ceil(np.divide(_FINEST_MM, volume.grid.spacing_mm) - 1e-6).astype(int)
+    kept = tuple(slice(None, None, stride) for stride in strides)
+    low, high = _WINDOW_HU
+    hu = volume.hu[kept]
+    grey = np.empty(hu.shape, np.uint8)
+    for index, image in enumerate(hu):
+        grey[index] = (image.clip(low, high) - low) * np.float32(255 / (high - low))
+    grid = volume.grid.subgrid((grey.shape[0], grey.shape[1], grey.shape[2]), 0, strides)
+    return Overview(grey, np.packbits(lungs.labels[kept] > 0, axis=2), grid, sample.grid, volume.grid)

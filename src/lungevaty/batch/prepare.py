@@ -1,5 +1,13 @@
 """From a scan to a sample. Prediction and training both come through here."""
 
+import hashlib
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from lungevaty.batch.hardware import own_device
+from lungevaty.core.errors import InputError
+from lungevaty.core.options import Precision, SegmenterName
 from lungevaty.core.recipe import AnyRecipe
 from lungevaty.core.sample import Sample
 from lungevaty.core.scan import Scan
@@ -23,4 +31,24 @@ def read_with_lungs(scan: Scan, segmenter: SegmenterSettings) -> tuple[Volume, L
     volume = read_scan(scan)
     if scan.mask:
         return volume, read_lung_mask(scan.mask, scan.mask_scheme, volume)
+    if segmenter.name is not SegmenterName.BUILTIN:  # which needs neither a GPU nor torch
+        segmenter = replace(segmenter, device=own_device(segmenter.device))
     return volume, find_lungs(volume, segmenter)
+
+
+def segmenter_settings(
+    name: SegmenterName | str, weights: str | os.PathLike[str] | None, device: str, precision: Precision | str
+) -> SegmenterSettings:
+    """Take the options as the Python API accepts them."""
+    file = None if weights is None else Path(weights).absolute()
+    return SegmenterSettings(SegmenterName(name), file, device, Precision(precision))
+
+
+def segmenter_identity(settings: SegmenterSettings) -> str:
+    """Return the segmenter's name, with a hash of any weights that the user gave."""
+    if settings.weights is None:
+        return settings.name.value
+    if settings.name is SegmenterName.BUILTIN:
+        raise InputError("The builtin segmenter has no weights. Choose --segmenter lungmask or lungmask-lobes.")
+    with settings.weights.open("rb") as weights:
+        return f"{settings.name} {hashlib.file_digest(weights, 'sha256').hexdigest()[:16]}"

@@ -1,5 +1,6 @@
 """The sample cache: prepared scans that training reads with neither their sources nor an imaging library."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -93,7 +94,7 @@ class SampleCache:
     def load(self, scan_id: str) -> Sample:
         if scan_id not in self:
             raise InputError(f"The cache {self.folder} has no sample of {scan_id!r}.")
-        path = sample_path(self.folder, self._index.records[scan_id]["fingerprint"])
+        path = sample_path(self.folder, scan_id, self._index.records[scan_id]["fingerprint"])
         try:
             return read_sample(path)
         except (SafetensorError, FileNotFoundError) as error:
@@ -105,22 +106,29 @@ class SampleCache:
     def add(self, scan: Scan, sample: Sample) -> None:
         """Store a sample that was made by other means than `preprocess`."""
         entry = CacheEntry.of(scan, uuid.uuid4().hex, sample)
-        write_sample(sample_path(self.folder, entry.fingerprint), sample)
+        write_sample(sample_path(self.folder, scan.scan_id, entry.fingerprint), sample)
         self.record(scan.scan_id, entry)
 
     def record(self, scan_id: str, entry: CacheEntry) -> None:
-        """Index a refusal, or a sample that is already at its `sample_path`, and delete the one that it replaces."""
-        stale = self.entry(scan_id)
+        """Index a refusal, or a sample that is already at its `sample_path`. A sample deletes its forerunners."""
         self._index.append(scan_id, asdict(entry))
-        if stale and stale.fingerprint != entry.fingerprint:
-            sample_path(self.folder, stale.fingerprint).unlink(missing_ok=True)
+        if entry.reason is None:
+            current = sample_path(self.folder, scan_id, entry.fingerprint)
+            for stale in set(current.parent.glob(sample_path(self.folder, scan_id, "*").name)) - {current}:
+                stale.unlink(missing_ok=True)
+
+    def forget(self, scan_id: str) -> None:
+        """Take a scan out of the index. Its file stays until replaced, so a mistyped manifest destroys nothing."""
+        if scan_id in self._index.records:
+            self._index.append(scan_id, None)
 
 
 _ENTRY = TypeAdapter(CacheEntry)
 
 
-def sample_path(cache_folder: Path, fingerprint: str) -> Path:
-    return cache_folder / "samples" / fingerprint[:2] / f"{fingerprint}.safetensors"
+def sample_path(cache_folder: Path, scan_id: str, fingerprint: str) -> Path:
+    name = hashlib.sha256(scan_id.encode()).hexdigest()[:24]
+    return cache_folder / "samples" / name[:2] / f"{name}-{fingerprint}.safetensors"
 
 
 def _read_recipe(folder: Path) -> AnyRecipe:

@@ -28,8 +28,8 @@ class Journal:
                 for line in lines:
                     self._replay(line)
 
-    def append(self, key: str, record: Record) -> None:
-        """Return once the record is on disk."""
+    def append(self, key: str, record: Record | None) -> None:
+        """Return once the record is on disk. None removes the key."""
         revision = self._revisions.get(key, 0) + 1
         is_first = not self._own_file.exists()
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -39,7 +39,7 @@ class Journal:
             os.fsync(file.fileno())
         if is_first:
             flush_to_disk(self.folder)
-        self._revisions[key], self.records[key] = revision, record
+        self._apply(key, revision, record)
 
     def _replay(self, line: bytes) -> None:
         try:
@@ -47,4 +47,11 @@ class Journal:
         except ValueError:  # cut short by a kill or a full disk, so never reported as done
             return
         if revision > self._revisions.get(key, 0):
-            self._revisions[key], self.records[key] = revision, record
+            self._apply(key, revision, record)
+
+    def _apply(self, key: str, revision: int, record: Record | None) -> None:
+        self._revisions[key] = revision
+        if record is None:
+            self.records.pop(key, None)
+        else:
+            self.records[key] = record

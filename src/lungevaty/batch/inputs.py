@@ -1,0 +1,62 @@
+"""From what the user names to a list of scans."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from lungevaty.core.errors import InputError
+from lungevaty.core.options import MaskScheme
+from lungevaty.core.prediction import Refusal
+from lungevaty.core.scan import Scan
+
+PathLike = str | os.PathLike[str]
+Inputs = PathLike | Scan | Iterable[PathLike | Scan]
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+
+
+def gather_scans(inputs: Inputs, mask_scheme: MaskScheme) -> tuple[list[Scan], list[Refusal]]:
+    """Return every scan, with absolute paths, and the refusals of those that their headers rule out."""
+    scans: list[Scan] = []
+    to_search: list[Path] = []
+    for item in [inputs] if isinstance(inputs, str | os.PathLike | Scan) else inputs:
+        if isinstance(item, Scan):
+            scans.append(item)
+        elif not (path := Path(item)).exists():
+            raise InputError(f"{path} does not exist.")
+        elif path.suffix.lower() in MANIFEST_SUFFIXES and path.is_file():
+            scans += _listed(path, mask_scheme)
+        else:
+            to_search.append(path.absolute())
+    found, refusals = _search(to_search) if to_search else ([], [])
+    scans += found
+    if not scans:
+        raise InputError("There are no scans among the inputs.")
+    if repeated := [scan_id for scan_id, count in Counter(scan.scan_id for scan in scans).items() if count > 1]:
+        raise InputError(f"These scan ids occur more than once among the inputs: {', '.join(repeated[:8])}.")
+    return [_anchored(scan) for scan in scans], refusals
+
+
+# Both import late: pandas and pydicom take a good part of a second, and most runs need only one of them here.
+def _listed(manifest: Path, mask_scheme: MaskScheme) -> list[Scan]:
+    from lungevaty.store.manifest import read_manifest
+
+    scans = read_manifest(manifest, mask_scheme)
+    if not any(scan.path for scan in scans):
+        raise InputError(f"{manifest} has no `path` column, or nothing in it.")
+    return scans
+
+
+def _search(paths: list[Path]) -> tuple[list[Scan], list[Refusal]]:
+    from lungevaty.imaging.discovery import find_scans
+
+    found = find_scans(paths)
+    return [*found.scans, *(refusal.scan for refusal in found.refusals)], list(found.refusals)
+
+
+def _anchored(scan: Scan) -> Scan:
+    """Workers on a cluster have other working directories."""
+    path, mask, nodules = (Path(file).absolute() if file else None for file in (scan.path, scan.mask, scan.nodules))
+    return replace(scan, path=path, mask=mask, nodules=nodules)

@@ -1,0 +1,67 @@
+"""Where a batch runs: on this machine, or on a Dask cluster whose workers each do the same."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeVar
+
+from lungevaty.batch.hardware import default_workers, local_devices
+from lungevaty.batch.pipeline import Results, Step, start_pipeline
+from lungevaty.batch.tasks import Task
+from lungevaty.batch.worker_pool import WorkerPool
+
+Result = TypeVar("Result")
+
+
+class Runner(Protocol):
+    def start(self, steps: Sequence[Step], tasks: Sequence[Task]) -> Results:
+        """Return each task's result. No step but the first runs before the first result is asked for."""
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Run a function where the steps that are not isolated run."""
+
+
+@contextmanager
+def open_runner(scans: int, workers: int | None, scheduler: str | None, device: str) -> Iterator[Runner]:
+    with ExitStack() as stack:
+        if scheduler:
+            from lungevaty.batch.cluster import connect
+
+            yield stack.enter_context(connect(scheduler))
+        else:
+            size = max(1, min(scans, workers or default_workers()))
+            yield LocalRunner(stack.enter_context(WorkerPool(size)), size, device, stack)
+
+
+class LocalRunner:
+    def __init__(self, pool: Executor, workers: int, device: str, cleanup: ExitStack) -> None:
+        self._pool, self._workers, self._device, self._cleanup = pool, workers, device, cleanup
+
+    def start(self, steps: Sequence[Step], tasks: Sequence[Task]) -> Results:
+        stages = [partial(self._submit, step) for step in steps]
+        return start_pipeline(stages, tasks, most_under_way=self._workers + max(2, self._workers // 2))
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        return function()
+
+    def _submit(self, step: Step, value: Any) -> Future[Any]:
+        return (self._pool if step.isolated else self._here).submit(step.work, value)
+
+    @cached_property
+    def _here(self) -> Executor:
+        """Chosen at first use, because counting GPUs imports torch, and the first scan is read meanwhile."""
+        gpus = len(local_devices(self._device))
+        return self._cleanup.enter_context(ThreadPoolExecutor(gpus)) if gpus > 1 else _CallingThread()
+
+
+class _CallingThread(Executor):
+    """Runs each call at once. Only in the main thread can Ctrl-C stop a long forward pass."""
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        try:
+            future.set_result(fn(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future

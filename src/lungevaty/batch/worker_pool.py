@@ -1,0 +1,134 @@
+"""An executor whose calls may crash or hang without harming each other or the caller.
+
+ProcessPoolExecutor would not do: one crash fails every pending call without saying which was at fault, its workers
+outlive a killed parent, and it either forks a process that has threads or runs the user's script again.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from lungevaty.batch.hardware import WORKER_NUMBER_VARIABLE, usable_cores
+
+Result = TypeVar("Result")
+
+TIME_LIMIT_S = 1800.0  # lungmask on a CPU, the slowest real work, takes a few minutes
+
+
+class WorkerLostError(Exception):
+    """A call ended its process twice, or passed the time limit."""
+
+
+class WorkerPool(Executor):
+    """Up to `size` processes, started on demand. Each has one call at a time, so a crash has one suspect."""
+
+    def __init__(self, size: int, time_limit_s: float = TIME_LIMIT_S) -> None:
+        self._workers = [_Worker(number, max(1, usable_cores() // size), time_limit_s) for number in range(size)]
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # last in, first out: the warmest goes first
+        for worker in reversed(self._workers):
+            self._idle.put(worker)
+        self._threads = ThreadPoolExecutor(size)
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        return self._threads.submit(self._call, partial(fn, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """End the workers now, whatever they are doing: their writes are atomic, and Ctrl-C should not wait."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for worker in self._workers:
+            worker.retire()
+        self._threads.shutdown()
+        for worker in self._workers:
+            worker.stop()
+
+    def _call(self, call: Callable[[], Result]) -> Result:
+        worker = self._idle.get()
+        try:
+            with suppress(_WorkerDiedError):  # the first death may be someone else's doing
+                return worker.call(call)
+            try:
+                return worker.call(call)
+            except _WorkerDiedError as death:
+                raise WorkerLostError(f"The process working on it died twice ({death}).") from None
+        finally:
+            self._idle.put(worker)
+
+
+class _WorkerDiedError(Exception):
+    """Its message says how."""
+
+
+class _Worker:
+    def __init__(self, number: int, threads: int, time_limit_s: float) -> None:
+        self._number, self._threads, self._time_limit_s = number, threads, time_limit_s
+        self._process: subprocess.Popen[bytes] | None = None
+        self._retired = False
+        self._starting = threading.Lock()
+
+    def call(self, call: Callable[[], Result]) -> Result:
+        with self._starting:
+            if self._retired:
+                raise CancelledError
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+        try:
+            # Pickled twice, so that the worker can report a call that it cannot import.
+            pickle.dump(pickle.dumps(call, pickle.HIGHEST_PROTOCOL), self._channel)
+            self._channel.flush()
+            result, error = pickle.load(self._channel)
+        except TimeoutError:
+            self.stop()
+            raise WorkerLostError(f"It was not finished after {self._time_limit_s:g} seconds.") from None
+        except (EOFError, OSError, pickle.UnpicklingError):
+            raise _WorkerDiedError(self.stop()) from None
+        if error:
+            raise error
+        return result
+
+    def retire(self) -> None:
+        """Break off the current call, from another thread, and accept no more."""
+        with self._starting:
+            self._retired = True
+            if process := self._process:
+                process.kill()
+
+    def stop(self) -> str:
+        """End the process, and say how it ended."""
+        process, self._process = self._process, None
+        if process is None:
+            return ""
+        with process, suppress(OSError):
+            process.kill()
+            self._channel.close()
+        status = process.returncode
+        return f"exit status {status}" if status >= 0 else str(signal.strsignal(-status))
+
+    def _start(self) -> None:
+        self.stop()
+        environment = {
+            "OMP_NUM_THREADS": str(self._threads),
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            WORKER_NUMBER_VARIABLE: str(self._number),
+        }
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            ours.settimeout(self._time_limit_s)
+            self._channel = ours.makefile("rwb")  # keeps our end open until it is closed itself
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "lungevaty.batch.worker", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                process_group=0,  # Ctrl-C is for the parent to handle
+            )

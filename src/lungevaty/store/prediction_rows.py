@@ -1,0 +1,43 @@
+"""The rows of predictions.csv."""
+
+import math
+from dataclasses import asdict, fields
+from typing import Any
+
+from lungevaty.core.outcome import YEARS
+from lungevaty.core.prediction import Prediction, Provenance, Refusal
+from lungevaty.core.scan import Scan
+
+Row = dict[str, Any]
+
+SCORES = [f"score_{year}" for year in range(1, YEARS + 1)]
+RISKS = [f"risk_{year}" for year in range(1, YEARS + 1)]
+COLUMNS = [
+    *("scan_id", "patient_id", "source", "series_uid", "status", "reason", "message", "warnings"),
+    *SCORES,
+    *RISKS,
+    *(field.name for field in fields(Provenance)),
+]
+
+
+def result_row(result: Prediction | Refusal) -> Row:
+    """Return the cells that a result fills, as plain JSON values."""
+    row = scan_cells(result.scan)
+    if isinstance(result, Refusal):
+        return row | {"status": "refused", "reason": result.reason.value, "message": result.message}
+    row |= {"status": "scored", "warnings": ";".join(result.warnings)}
+    row |= zip(SCORES, map(_cell, result.scores), strict=True)
+    if result.risks:
+        row |= zip(RISKS, map(_cell, result.risks), strict=True)
+    return row | asdict(result.provenance)
+
+
+def scan_cells(scan: Scan) -> Row:
+    # A file name need not be valid UTF-8, but a table must.
+    source = str(scan.path or "").encode(errors="backslashreplace").decode()
+    return {"scan_id": scan.scan_id, "patient_id": scan.patient_id, "source": source, "series_uid": scan.series_uid}
+
+
+def _cell(value: float) -> float | None:
+    """Keep the digits that float32 has. A year for which calibration had too little follow-up is empty."""
+    return None if math.isnan(value) else float(f"{value:.7g}")

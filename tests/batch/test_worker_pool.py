@@ -1,0 +1,85 @@
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from lungevaty.batch.hardware import WORKER_NUMBER_VARIABLE, local_devices, own_device
+from lungevaty.batch.pipeline import Step, start_pipeline
+from lungevaty.batch.runner import LocalRunner
+from lungevaty.batch.tasks import Task
+from lungevaty.batch.worker_pool import WorkerLostError, WorkerPool
+from lungevaty.core.reasons import Reason
+from lungevaty.core.scan import Scan
+
+
+def tasks(count):
+    return [Task(Scan(str(number)), "") for number in range(count)]
+
+
+def test_a_crash_fails_only_its_own_call():
+    with WorkerPool(2) as pool:
+        futures = [pool.submit(os._exit, 7) if number == 2 else pool.submit(abs, -number) for number in range(6)]
+        with pytest.raises(WorkerLostError, match="exit status 7"):
+            futures.pop(2).result()
+        assert [future.result() for future in futures] == [0, 1, 3, 4, 5]
+
+
+def test_a_hang_ends_at_the_time_limit():
+    with WorkerPool(1, time_limit_s=0.3) as pool, pytest.raises(WorkerLostError, match=r"after 0\.3 seconds"):
+        pool.submit(time.sleep, 600).result()
+
+
+def test_errors_come_back_and_large_values_go_both_ways():
+    with WorkerPool(1) as pool:
+        with pytest.raises(ZeroDivisionError):
+            pool.submit(divmod, 1, 0).result()
+        assert pool.submit(bytes.upper, b"ab" * 5_000_000).result() == b"AB" * 5_000_000
+
+
+def test_stages_overlap_and_only_so_many_scans_are_under_way():
+    started, finished, most = [], [], 0
+    third_was_read = threading.Event()
+
+    def read(task):
+        started.append(task)
+        if len(started) == 3:
+            third_was_read.set()
+        return int(task.scan.scan_id)
+
+    def score(number):
+        assert third_was_read.wait(60)
+        return 1 / (number - 7)
+
+    with ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(1) as network:
+        stages = [partial(reader.submit, read), partial(network.submit, score)]
+        for task, result in start_pipeline(stages, tasks(50), most_under_way=3):
+            finished.append((task.scan.scan_id, result))
+            most = max(most, len(started) - len(finished))
+    results = dict(finished)
+    assert most <= 3
+    assert results.pop("7").reason is Reason.CRASHED
+    assert results == {str(number): 1 / (number - 7) for number in range(50) if number != 7}
+
+
+def test_workers_take_the_gpus_in_turn(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    assert local_devices("auto") == local_devices("cuda") == ["cuda:0", "cuda:1", "cuda:2"]
+    assert (local_devices("cuda:1"), local_devices("cpu")) == (["cuda:1"], ["cpu"])
+    devices = []
+    for number in range(5):
+        monkeypatch.setenv(WORKER_NUMBER_VARIABLE, str(number))
+        devices.append(own_device("auto"))
+    assert devices == ["cuda:0", "cuda:1", "cuda:2", "cuda:0", "cuda:1"]
+
+
+def test_the_network_step_runs_on_every_gpu_at_once(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 3)
+    all_busy = threading.Barrier(3, timeout=60)
+    with ExitStack() as cleanup, ThreadPoolExecutor(1) as pool:
+        steps = [Step(id), Step(lambda _: all_busy.wait(), isolated=False)]
+        results = LocalRunner(pool, 1, "auto", cleanup).start(steps, tasks(3))
+        assert sorted(place for _, place in results) == [0, 1, 2]

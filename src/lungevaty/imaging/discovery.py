@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import sys
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
+from typing import TypeVar
 
 from lungevaty.core.errors import InputError, ScanRefusedError
 from lungevaty.core.prediction import Refusal
@@ -21,6 +24,9 @@ from lungevaty.imaging.hounsfield import check_not_mask
 from lungevaty.imaging.reading import check_chest_sized
 from lungevaty.imaging.volume_files import is_volume_file, open_volume_file
 
+Item = TypeVar("Item")
+
+_PROGRESS_INTERVAL_S = 10.0
 _OTHER_ARCHIVES = (".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar", ".iso")
 
 
@@ -45,22 +51,37 @@ class Discovery:
     rejected: list[Rejection] = field(default_factory=list)
 
 
-def find_scans(paths: Iterable[Path], on_file: Callable[[], object] = lambda: None) -> Discovery:
-    """Walk folders, zips and files, and choose one series in each study. `on_file` is called for each file seen."""
+class _Progress:
+    """A line on standard error now and then, once the work has proved slow."""
+
+    def __init__(self, what: str) -> None:
+        self._what, self._count, self._due = what, 0, time.monotonic() + _PROGRESS_INTERVAL_S
+
+    def of(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            yield item
+            self._count += 1
+            if time.monotonic() > self._due:
+                print(f"{self._count:,} {self._what}", file=sys.stderr, flush=True)
+                self._due = time.monotonic() + _PROGRESS_INTERVAL_S
+
+
+def find_scans(paths: Iterable[Path]) -> Discovery:
+    """Walk folders, zips and files, and choose one series in each study."""
     found, roots = Discovery(), _roots(paths)
     seen_folders: set[tuple[int, int]] = set()
+    files = _Progress("files read")
     with closing(Catalogue()) as catalogue:
         for root in roots:
             rejected_before, has_rows = len(found.rejected), False
-            for file in walk(root, seen_folders):
-                on_file()
+            for file in files.of(walk(root, seen_folders)):
                 has_rows |= _take_file(file, found, catalogue)
             if not has_rows:
                 nothing = Rejection(Path(root), Reason.NO_SCAN, "It holds no DICOM files and no volume file.")
                 first = [*found.rejected[rejected_before:], nothing][0]
                 found.refusals.append(Refusal(_scan_of_path(root), first.reason, first.message))
         files_under = _files_under(catalogue, roots)
-        for study in catalogue.studies():
+        for study in _Progress("studies sorted").of(catalogue.studies()):
             _take_study(study, found, files_under)
         _take_strays(catalogue, found)
     scans = {scan.scan_id: scan for scan in found.scans}  # links may lead to one file twice
@@ -72,14 +93,14 @@ def find_scans(paths: Iterable[Path], on_file: Callable[[], object] = lambda: No
     )
 
 
-def locate_series(paths: Iterable[Path], on_file: Callable[[], object] = lambda: None) -> dict[str, Scan]:
+def locate_series(paths: Iterable[Path]) -> dict[str, Scan]:
     """Return where each DICOM series lies, by SeriesInstanceUID, without choosing or judging any."""
     roots = _roots(paths)
     seen_folders: set[tuple[int, int]] = set()
+    files = _Progress("files read")
     with closing(Catalogue()) as catalogue:
         for root in roots:
-            for file in walk(root, seen_folders):
-                on_file()
+            for file in files.of(walk(root, seen_folders)):
                 if isinstance(file, str) and (header := read_header(file)):
                     catalogue.add(header)
         files_under = _files_under(catalogue, roots)

@@ -16,13 +16,10 @@ _FINEST_MM = (2.0, 1.1, 1.1)
 @dataclass(frozen=True, eq=False)
 class Overview:
     grey: NDArray[np.uint8]  # the uncropped scan in a lung window, with every few voxels kept
-    packed_lungs: NDArray[np.uint8]
+    lungs: NDArray[np.bool_]
     grid: Grid
     crop: Grid  # what the network saw; its axes are parallel to the grid's
     scan_grid: Grid
-
-    def lungs(self) -> NDArray[np.uint8]:
-        return np.unpackbits(self.packed_lungs, axis=2, count=self.grid.shape[2])
 
 
 def make_overview(volume: Volume, lungs: LungMask, sample: Sample) -> Overview:
@@ -34,4 +31,4 @@ def make_overview(volume: Volume, lungs: LungMask, sample: Sample) -> Overview:
     for index, image in enumerate(hu):
         grey[index] = (image.clip(low, high) - low) * np.float32(255 / (high - low))
     grid = volume.grid.subgrid((grey.shape[0], grey.shape[1], grey.shape[2]), 0, strides)
-    return Overview(grey, np.packbits(lungs.labels[kept] > 0, axis=2), grid, sample.grid, volume.grid)
+    return Overview(grey, lungs.labels[kept] > 0, grid, sample.grid, volume.grid)

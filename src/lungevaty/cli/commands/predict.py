@@ -1,0 +1,60 @@
+"""`lungevaty predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lungevaty.cli import options
+from lungevaty.core.options import MaskScheme, Precision, SegmenterName
+
+
+def predict(
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="INPUT...", help="DICOM folders or zips, volume files and manifests.")
+    ],
+    model: options.ModelOption,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where results go. A rerun skips what is finished.")],
+    mask: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own lung mask, for a single scan.")] = None,
+    mask_scheme: options.MaskSchemeOption = None,
+    segmenter: options.SegmenterOption = SegmenterName.BUILTIN,
+    segmenter_weights: options.SegmenterWeightsOption = None,
+    precision: options.PrecisionOption = Precision.AUTO,
+    device: options.DeviceOption = "auto",
+    report: Annotated[bool, typer.Option("--report", help="Write a page for each scan, and index.html.")] = False,
+    attention: Annotated[bool, typer.Option("--attention", help="Write attention maps as NIfTI.")] = False,
+    embeddings: Annotated[bool, typer.Option("--embeddings", help="Write the pooled vectors.")] = False,
+    workers: options.WorkersOption = None,
+    scheduler: options.SchedulerOption = None,
+) -> None:
+    """Score CT scans for years 1 to 6, with one row for each study."""
+    from lungevaty.cli.score_table import print_scores
+    from lungevaty.inference.predict import predict
+    from lungevaty.store.predictions_folder import EARLIER_TABLE_NAME, TABLE_NAME
+
+    summary = predict(
+        inputs,
+        model,
+        out,
+        mask=mask,
+        mask_scheme=mask_scheme or MaskScheme.BINARY,
+        segmenter=segmenter,
+        segmenter_weights=segmenter_weights,
+        device=device,
+        precision=precision,
+        report=report,
+        attention=attention,
+        embeddings=embeddings,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    print_scores(summary.table)
+    print(summary.describe("scored"), file=sys.stderr)
+    print(f"Results: {out / TABLE_NAME}", file=sys.stderr)
+    if report:
+        print(f"Reports: {out / 'index.html'}", file=sys.stderr)
+    if (out / EARLIER_TABLE_NAME).exists():
+        print(f"Earlier scores of other sources: {out / EARLIER_TABLE_NAME}", file=sys.stderr)
+    if summary.refusals:
+        raise typer.Exit(3)

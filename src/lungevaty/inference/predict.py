@@ -1,0 +1,154 @@
+"""Scoring a batch of scans into a folder."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lungevaty.batch.inputs import Inputs, PathLike, gather_scans
+from lungevaty.batch.pipeline import Results, Step
+from lungevaty.batch.prepare import segmenter_identity, segmenter_settings
+from lungevaty.batch.progress import Summary, with_progress
+from lungevaty.batch.runner import open_runner
+from lungevaty.batch.tasks import Task, make_tasks
+from lungevaty.core.errors import InputError, ModelError
+from lungevaty.core.options import MaskScheme, Precision, SegmenterName
+from lungevaty.core.prediction import Refusal
+from lungevaty.core.reasons import Reason
+from lungevaty.core.scan import Scan
+from lungevaty.inference.scorer import ModelFacts, Scorer
+from lungevaty.inference.steps import prepare, write_outputs
+from lungevaty.store.journal import Record
+from lungevaty.store.locks import exclusive_use
+from lungevaty.store.model_recipe import read_recipe
+from lungevaty.store.prediction_rows import result_row
+from lungevaty.store.predictions_folder import PredictionsFolder
+from lungevaty.store.scan_outputs import Output
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TABLE_SHARE_OF_TIME = 0.02  # how much of a run may go into keeping predictions.csv up to date
+
+
+@dataclass(frozen=True)
+class PredictionSummary(Summary):
+    table: "pd.DataFrame" = field(repr=False, compare=False)  # as predictions.csv
+
+
+def predict(
+    inputs: Inputs,
+    model: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    mask: PathLike | None = None,
+    mask_scheme: MaskScheme | str = MaskScheme.BINARY,
+    segmenter: SegmenterName | str = SegmenterName.BUILTIN,
+    segmenter_weights: PathLike | None = None,
+    device: str = "auto",
+    precision: Precision | str = Precision.AUTO,
+    report: bool = False,
+    attention: bool = False,
+    embeddings: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+) -> PredictionSummary:
+    """Score DICOM trees, zips, volume files and manifests into `out`/predictions.csv, with one row for each study.
+
+    Several models make an ensemble. Run again, it skips what is finished.
+    """
+    out = Path(out).absolute()
+    scorer = Scorer.of(model, device, precision)
+    recipe = read_recipe(scorer.paths[0])
+    settings = segmenter_settings(segmenter, segmenter_weights, device, precision)
+    finds_lungs = segmenter_identity(settings)
+    wanted = {Output.REPORT: report, Output.ATTENTION: attention, Output.EMBEDDING: embeddings}
+    outputs = [output for output in wanted if wanted[output]]
+    scans, ruled_out = _scans_to_score(inputs, out, mask, MaskScheme(mask_scheme))
+    steps = [
+        Step(partial(prepare, recipe, settings, report)),
+        Step(scorer.score, isolated=False),
+        Step(partial(write_outputs, out, outputs), isolated=report or attention),
+    ]
+
+    with exclusive_use(out):
+        folder = PredictionsFolder(out)
+        tasks = make_tasks(scans, recipe, finds_lungs, out)
+        standing = {task.scan.scan_id: _standing_result(folder, task) for task in tasks}
+        unfinished = [task for task in tasks if not _is_finished(folder, task, standing[task.scan.scan_id], outputs)]
+        pending = [task for task in unfinished if task.scan.scan_id not in ruled_out]
+        with open_runner(len(pending), workers, scheduler, device) as runner:
+            results = runner.start(steps, pending)  # the first scans are read while the model loads
+            facts = runner.call(scorer.load)
+            folder.claim({**asdict(facts), "segmenter": finds_lungs})
+            for scan_id, result in standing.items():
+                folder.make_current(scan_id, result)
+            for task in unfinished:
+                if refusal := ruled_out.get(task.scan.scan_id):
+                    folder.record(task.fingerprint, result_row(refusal))
+            try:
+                _record(with_progress(results, len(pending)), folder, scans, facts)
+            finally:
+                table = folder.write_tables(scans)
+        rows = folder.rows(scans)
+        if report or (out / "index.html").exists():
+            from lungevaty.reports.scan_index import write_index  # here, as most runs draw nothing
+
+            write_index(out, rows)
+
+    refusals = tuple(
+        Refusal(scan, Reason(row["reason"]), row["message"])
+        for scan, row in zip(scans, rows, strict=True)
+        if row["status"] == "refused"
+    )
+    return PredictionSummary(len(scans) - len(refusals), refusals, len(tasks) - len(unfinished), table)
+
+
+def _scans_to_score(
+    inputs: Inputs, out: Path, mask: PathLike | None, mask_scheme: MaskScheme
+) -> tuple[list[Scan], dict[str, Refusal]]:
+    """Return the scans, and by id the refusals that need no reading."""
+    found, refusals = gather_scans(inputs, mask_scheme)
+    own_files = (out / Output.ATTENTION).resolve()  # `out` may lie inside an input
+    mask_file = None if mask is None else Path(mask).resolve()
+    if mask_file and not mask_file.is_file():
+        raise InputError(f"The mask {mask} is not a file.")
+
+    def is_input(scan: Scan) -> bool:
+        path = scan.path and Path(os.path.realpath(scan.path))
+        return not path or not (path.parent == own_files or path == mask_file)
+
+    scans = [replace(scan, nodules=None) for scan in found if is_input(scan)]  # annotations concern training alone
+    if mask_file:
+        if len(scans) != 1:
+            raise InputError(f"--mask is for one scan, and there are {len(scans)}. Use a manifest's `mask` column.")
+        scans = [replace(scans[0], mask=mask_file, mask_scheme=mask_scheme)]
+    return scans, {refusal.scan.scan_id: refusal for refusal in refusals}
+
+
+def _standing_result(folder: PredictionsFolder, task: Task) -> Record | None:
+    result = folder.result(task.scan.scan_id, task.fingerprint)
+    return result if result and task.is_settled_by(result["fingerprint"], result["row"].get("reason")) else None
+
+
+def _is_finished(folder: PredictionsFolder, task: Task, result: Record | None, outputs: Collection[Output]) -> bool:
+    if result is None:
+        return False
+    can_add_outputs = result["row"]["status"] == "scored" and result["fingerprint"] == task.fingerprint
+    return not can_add_outputs or folder.has_outputs(task.scan.scan_id, result, outputs)
+
+
+def _record(results: Results, folder: PredictionsFolder, scans: Sequence[Scan], facts: ModelFacts) -> None:
+    """Put each result in the journal at once, and in the table soon."""
+    table_due = 0.0
+    for task, result in results:
+        row, scored_by = (result_row(result), facts) if isinstance(result, Refusal) else result
+        if scored_by != facts:
+            raise ModelError(f"The cluster's workers differ: {facts} and {scored_by}. If in precision, set it.")
+        folder.record(task.fingerprint, row)
+        if (start := time.monotonic()) >= table_due:
+            folder.write_tables(scans)
+            table_due = start + (time.monotonic() - start) / TABLE_SHARE_OF_TIME

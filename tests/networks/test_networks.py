@@ -30,7 +30,7 @@ def test_logits_never_fall_attention_sums_to_one_and_every_weight_learns(preset,
 def test_the_tuned_path_equals_the_training_path(preset, images):
     (network,) = tiny_model(preset=preset).networks()
     expected = network.eval()(images)
-    network.tune_for_inference(torch.float32)
+    network.tune_for_inference(torch.device("cpu"), torch.float32)
     with torch.inference_mode():
         torch.testing.assert_close(network(images), expected, rtol=1e-4, atol=1e-4)
 

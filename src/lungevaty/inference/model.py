@@ -37,8 +37,7 @@ class Model:
         self._dtype = dtype
         self._networks = stored.networks()
         for network in self._networks:
-            network.eval().requires_grad_(False).tune_for_inference(dtype)
-            network.to(device)
+            network.eval().requires_grad_(False).tune_for_inference(device, dtype)
 
     def predict(
         self,

@@ -63,7 +63,8 @@ class LungEvaty(RiskNetwork):
         pooled = torch.cat([attended, class_token, *([patches.amax(dim=1)] if self.max_token else [])], dim=1)
         return F.gelu(self.hidden(pooled)), log_attention, pooled
 
-    def tune_for_inference(self, dtype: torch.dtype) -> None:
+    def tune_for_inference(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.to(device)
         for layer in self.encoder.modules():
             if isinstance(layer, Linear):
                 layer.to(dtype)

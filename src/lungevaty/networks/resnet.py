@@ -48,7 +48,8 @@ class ResNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """Map (batch, 1, superior, posterior, left) to 8 x width channels, smaller by STRIDE."""
-        x = self.stem(image).relu_().contiguous(memory_format=torch.channels_last_3d)
+        # With one channel, only a copy gets the strides that make every later layer keep its channels last.
+        x = self.stem(image.clone(memory_format=torch.channels_last_3d)).relu_()
         for block in self.blocks:
             x = checkpoint(block, x, use_reentrant=False) if self.checkpointing else block(x)
         return x

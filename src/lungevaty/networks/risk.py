@@ -33,8 +33,8 @@ class RiskNetwork(nn.Module, ABC):
         """Return the hidden layer's output, the log attention and the embedding."""
 
     @abstractmethod
-    def tune_for_inference(self, dtype: torch.dtype) -> None:
-        """Rewrite the encoder's weights for speed. The network can no longer be trained or saved."""
+    def tune_for_inference(self, device: torch.device, dtype: torch.dtype) -> None:
+        """Move to the device and rewrite the encoder for speed. The network can no longer be trained or saved."""
 
     def forward(self, image: Tensor, keep: Tensor | None = None) -> NetworkOutput:
         """Score (batch, 1, superior, posterior, left).

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lungevaty.core.geometry import Shape
+from lungevaty.hardware.winograd import use_winograd
 from lungevaty.networks.architecture import SybilArchitecture
 from lungevaty.networks.resnet import STRIDE, NormedConvolution, ResNet
 from lungevaty.networks.risk import RiskNetwork
@@ -46,8 +47,12 @@ class Sybil(RiskNetwork):
         hidden = self.hidden(torch.cat([attended, attended_maxima, maxima.amax(dim=1)], dim=1)).relu()
         return hidden, (log_across[..., None] + log_within).flatten(1)[:, None], hidden
 
-    def tune_for_inference(self, dtype: torch.dtype) -> None:
+    def tune_for_inference(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.to(device)
         for layer in list(self.encoder.modules()):
             if isinstance(layer, NormedConvolution):
                 layer.fold_norm()
-                layer.convolution.weight.data = layer.convolution.weight.to(dtype, memory_format=torch.channels_last_3d)
+                layer.convolution.to(dtype)
+        if device.type == "cpu" and dtype == torch.float32:
+            use_winograd(self.encoder)
+        self.encoder.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]

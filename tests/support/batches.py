@@ -84,7 +84,7 @@ def write_chests(folder, count):
     return folder / "manifest.csv"
 
 
-def wait_for(condition, timeout_s=180):
+def wait_for(condition, timeout_s=120):
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"

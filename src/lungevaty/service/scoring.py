@@ -1,0 +1,70 @@
+"""Taking jobs off the queue and through the batch steps, with the model kept warm in a process of its own."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lungevaty.batch.pipeline import result_or_refusal
+from lungevaty.batch.tasks import Task
+from lungevaty.core.prediction import Refusal
+from lungevaty.core.scan import Scan
+from lungevaty.inference.scorer import Scorer
+from lungevaty.inference.steps import Prepared, Scored
+from lungevaty.service.job_steps import find_study, publish
+from lungevaty.service.jobs import Job, JobQueue
+from lungevaty.store.prediction_rows import result_row
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.25  # an upload wakes a scorer at once; this is for quiet periods that end
+RETRY_S = 30.0
+
+
+@dataclass(frozen=True)
+class JobScorer:
+    """Several threads may call `score_next`, so that reading overlaps with the network and a hang holds up no one."""
+
+    jobs: JobQueue
+    prepare: Callable[[Task], Prepared]
+    scorer: Scorer
+    workers: Executor
+    network: Executor
+    _busy: set[str] = field(default_factory=set)
+
+    def score_next(self) -> None:
+        job = self.jobs.claim(POLL_S, self._busy)
+        if job is None:
+            return
+        try:
+            self._finish(job, self._score(job))
+        except BaseException:  # not the study's fault: a full disk, say, or the service is stopping
+            self.jobs.postpone(job, RETRY_S)
+            raise
+        finally:
+            self._busy.discard(job.id)
+
+    def _score(self, job: Job) -> Scored | Refusal:
+        scan = result_or_refusal(Scan(job.id), self.workers.submit(find_study, job))
+        if isinstance(scan, Refusal):
+            return scan
+        prepared = result_or_refusal(scan, self.workers.submit(self.prepare, Task(scan, job.id)))
+        if isinstance(prepared, Refusal):
+            return prepared
+        return result_or_refusal(scan, self.network.submit(self.scorer.score, prepared))
+
+    def _finish(self, job: Job, result: Scored | Refusal) -> None:
+        if isinstance(result, Refusal):
+            if job.result and job.result["status"] == "scored":  # such as a late dose report, after the images' removal
+                self.jobs.finish(job, job.result)
+                return
+            result = replace(result, message=result.message.replace(str(job.images), "the files"))
+        outcome = result.prediction if isinstance(result, Scored) else result
+        published: Any = result_or_refusal(outcome.scan, self.workers.submit(publish, job, result))
+        if isinstance(published, Refusal):
+            log.error("Job %s has no report: %s", job.id, published.message)
+            published = None
+        row = result_row(outcome) | {"source": "dicom" if job.is_dicom else "upload", **outcome.scan.extra}
+        self.jobs.finish(job, row, published)
+        log.info("Job %s: %s %s", job.id, row["status"], row.get("reason", ""))

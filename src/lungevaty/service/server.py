@@ -1,0 +1,126 @@
+"""The service as a whole: starting its parts, and stopping them."""
+
+import logging
+import socket
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import uvicorn
+from fastapi import FastAPI
+
+from lungevaty.batch.hardware import default_workers
+from lungevaty.batch.inputs import PathLike
+from lungevaty.batch.prepare import segmenter_identity, segmenter_settings
+from lungevaty.batch.worker_pool import WorkerPool
+from lungevaty.core.options import Precision, SegmenterName
+from lungevaty.inference.scorer import Scorer
+from lungevaty.inference.steps import prepare
+from lungevaty.service.delivery import deliver_due_results
+from lungevaty.service.dicom_node import dicom_node
+from lungevaty.service.http_api import build_app
+from lungevaty.service.job_steps import warm_up
+from lungevaty.service.jobs import JobQueue
+from lungevaty.service.scoring import JobScorer
+from lungevaty.service.settings import ServiceSettings
+from lungevaty.store.locks import exclusive_use
+from lungevaty.store.model_recipe import read_recipe
+
+log = logging.getLogger(__name__)
+
+FEWEST_WORKERS, MOST_WORKERS = 2, 4  # two, so that a decoder that hangs holds up only its own study
+CHORE_INTERVAL_S = 0.5
+
+
+@dataclass(frozen=True)
+class Service:
+    url: str
+    dicom_port: int | None
+
+
+@contextmanager
+def serve(
+    model: PathLike | Sequence[PathLike],
+    settings: ServiceSettings = ServiceSettings(),  # noqa: B008 (frozen)
+    *,
+    segmenter: SegmenterName | str = SegmenterName.BUILTIN,
+    segmenter_weights: PathLike | None = None,
+    device: str = "auto",
+    precision: Precision | str = Precision.AUTO,
+    workers: int | None = None,
+) -> Iterator[Service]:
+    """Run the service in the background for the length of a `with` block. Unfinished jobs go on at the next start."""
+    scorer = Scorer.of(model, device, precision)
+    finds_lungs = segmenter_settings(segmenter, segmenter_weights, device, precision)
+    segmenter_identity(finds_lungs)  # fails now, not at each job, if the weights are missing
+    prepare_task = partial(prepare, read_recipe(scorer.paths[0]), finds_lungs, True)
+    workers = workers or max(FEWEST_WORKERS, min(MOST_WORKERS, default_workers()))
+    # pynetdicom logs what it receives, and pydicom quotes the values that it finds fault with.
+    for library in "pynetdicom", "pydicom":
+        logging.getLogger(library).setLevel(logging.CRITICAL)
+    settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    with ExitStack() as stack:
+        stack.enter_context(exclusive_use(settings.data))
+        family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+        listener = stack.enter_context(socket.create_server((settings.host, settings.port), family=family))
+        jobs, chores = JobQueue(settings), _Chores()
+        stack.callback(chores.join)
+        pool, network = stack.enter_context(WorkerPool(workers)), stack.enter_context(WorkerPool(1))
+        stack.callback(chores.stopping.set)
+        warming = [pool.submit(warm_up) for _ in range(workers)]
+        facts = network.submit(scorer.load).result()
+        for started in warming:
+            started.result()
+
+        job_scorer = JobScorer(jobs, prepare_task, scorer, pool, network)
+        for _ in range(workers):
+            chores.repeat(job_scorer.score_next, pause_s=0)
+        chores.repeat(jobs.remove_old_images, CHORE_INTERVAL_S)
+        if destination := settings.destination:
+            chores.repeat(partial(deliver_due_results, jobs, destination, settings.ae_title), CHORE_INTERVAL_S)
+        dicom_port = None if settings.dicom_port is None else stack.enter_context(dicom_node(jobs, settings))
+        stack.enter_context(_http_server(build_app(jobs, facts, settings), listener))
+        host = f"[{settings.host}]" if family == socket.AF_INET6 else settings.host
+        yield Service(f"http://{host}:{listener.getsockname()[1]}", dicom_port)
+
+
+class _Chores:
+    """Background threads that outlast any error."""
+
+    def __init__(self) -> None:
+        self.stopping = threading.Event()
+        self._threads: list[threading.Thread] = []
+
+    def repeat(self, chore: Callable[[], None], pause_s: float) -> None:
+        self._threads.append(threading.Thread(target=self._repeat, args=(chore, pause_s), daemon=True))
+        self._threads[-1].start()
+
+    def join(self) -> None:
+        for thread in self._threads:
+            thread.join()
+
+    def _repeat(self, chore: Callable[[], None], pause_s: float) -> None:
+        while not self.stopping.wait(pause_s):
+            try:
+                chore()
+            except Exception as error:
+                if not self.stopping.wait(CHORE_INTERVAL_S):
+                    log.error("%s: %s. It will be tried again.", type(error).__name__, error)
+
+
+@contextmanager
+def _http_server(app: FastAPI, listener: socket.socket) -> Iterator[None]:
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=2
+    )
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

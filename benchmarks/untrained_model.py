@@ -1,8 +1,10 @@
-"""A tiny model, for benchmarks of everything around the network."""
+"""A model with seeded weights, because time does not depend on them."""
 
 from pathlib import Path
 
-from lungevaty.core.recipe import Recipe
+import torch
+
+from lungevaty.core.recipe import AnyRecipe
 from lungevaty.networks.architecture import PRESETS
 from lungevaty.networks.build import build_network
 from lungevaty.store.model_card import ModelCard
@@ -10,7 +12,14 @@ from lungevaty.store.model_folder import save_model
 from lungevaty.store.stored_model import StoredModel
 
 
-def save_untrained_model(folder: Path, recipe: Recipe) -> Path:
-    weights = build_network(PRESETS["tiny"], recipe.input_shape).state_dict()
-    save_model(folder, StoredModel(ModelCard(PRESETS["tiny"], recipe, trained_on="nothing"), (weights,)))
+def save_untrained_model(folder: Path, recipe: AnyRecipe, preset: str = "tiny") -> Path:
+    """The weights are larger than a training run's first, so that attention is uneven and a wrong kernel shows."""
+    torch.manual_seed(0)
+    weights = build_network(PRESETS[preset], recipe.input_shape).state_dict()
+    for name, tensor in weights.items():
+        if name.endswith(("qkv.weight", "embed.weight")):
+            tensor.normal_(std=1.5 * tensor.shape[-1] ** -0.5)
+        elif name.endswith("token"):
+            tensor.normal_(std=2.0)
+    save_model(folder, StoredModel(ModelCard(PRESETS[preset], recipe, trained_on="nothing"), (weights,)))
     return folder

@@ -57,7 +57,7 @@ def test_rotary_scores_depend_only_on_the_offset_between_patches_on_the_true_gri
     assert torch.equal(query[0], vectors[0].flatten()), "the class token is not turned"
 
 
-def test_the_accelerators_rotation_equals_the_cpus(monkeypatch):
+def test_the_compilers_rotation_equals_the_complex_one(monkeypatch):
     table, x = rotary_table((2, 3, 4), 66), torch.randn(2, 25, 3, 66, generator=torch.Generator().manual_seed(0))
     expected = rotate(x, table)
     monkeypatch.setattr(torch.compiler, "is_compiling", lambda: True)

@@ -35,8 +35,10 @@ class Model:
         self.device = device
         self.precision = dtype_name(dtype)
         self._dtype = dtype
-        self._networks = stored.networks()
-        for network in self._networks:
+        if device.type == "cuda" and dtype == torch.float32:
+            torch.backends.cudnn.allow_tf32 = False  # convolutions would otherwise keep only ten bits
+        self.networks = stored.networks()
+        for network in self.networks:
             network.eval().requires_grad_(False).tune_for_inference(device, dtype)
 
     def predict(
@@ -64,7 +66,7 @@ class Model:
         if not (scores >= 0).all():
             raise ModelError("The model's scores are not numbers, so its weights must be damaged.")
         attention = torch.cat([output.log_attention[0] for output in outputs]).exp().mean(dim=0)
-        shape = self._networks[0].attention_shape
+        shape = self.networks[0].attention_shape
         calibration = self.card.calibration
         return Prediction(
             scan=scan,
@@ -85,7 +87,7 @@ class Model:
             torch.autocast(self.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16),
         ):
             images = images.to(self.device)
-            return [network(images) for network in self._networks]
+            return [network(images) for network in self.networks]
 
     def provenance(self, segmenter: str) -> Provenance:
         return Provenance(self.model_hash, str(segmenter), self.precision, __version__)

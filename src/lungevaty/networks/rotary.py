@@ -30,7 +30,7 @@ def rotary_table(grid: Shape, head_width: int, *, published: bool = False) -> Te
 def rotate(x: Tensor, table: Tensor) -> Tensor:
     """Turn adjacent channel pairs of x (batch, tokens, heads, head_width) by table (..., tokens, head_width / 2, 2)."""
     pairs, table = x.float().unflatten(-1, (-1, 2)), table.unsqueeze(-3)
-    if x.is_cpu and not torch.compiler.is_compiling():
+    if not x.is_mps and not torch.compiler.is_compiling():
         # One pass over memory. The compiler and older MPS lack complex numbers.
         turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(table))
     else:

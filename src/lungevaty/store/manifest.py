@@ -1,5 +1,7 @@
 """The table of scans, with what is known about each."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,11 +15,12 @@ from lungevaty.core.errors import InputError
 from lungevaty.core.options import MaskScheme
 from lungevaty.core.outcome import DAYS_PER_YEAR, Outcome
 from lungevaty.core.scan import Scan
+from lungevaty.store.atomic import write_text
 from lungevaty.store.tables import YES_OR_NO, Table, read_table, write_table
 
 COLUMNS = (
     *("scan_id", "patient_id", "path", "series_uid", "split", "event", "days"),
-    *("lobe", "side", "mask", "mask_scheme", "nodules"),
+    *("lobe", "side", "mask", "mask_scheme", "nodules", "files"),
 )
 MAX_DAYS = 100 * DAYS_PER_YEAR
 
@@ -47,6 +50,8 @@ def scans_in(table: Table, mask_scheme: MaskScheme = MaskScheme.BINARY) -> list[
     table.reject(crossed, "the lobe is not on the side given", "lobe")
     schemes = table.choices("mask_scheme", {scheme.value: scheme for scheme in MaskScheme}, optional=True)
     paths, masks, nodules = (_paths(table, column) for column in ("path", "mask", "nodules"))
+    lists = _paths(table, "files")
+    table.reject([bool(file and not file.is_file()) for file in lists], "the list of files is missing", "files")
     extras = {column: table.text(column).tolist() for column in table.columns if column not in COLUMNS}
     return [
         Scan(
@@ -54,6 +59,7 @@ def scans_in(table: Table, mask_scheme: MaskScheme = MaskScheme.BINARY) -> list[
             paths[row],
             patient_ids[row],
             series_uids[row],
+            files=_read_file_list(file) if (file := lists[row]) else (),
             mask=masks[row],
             mask_scheme=schemes[row] or mask_scheme,
             nodules=nodules[row],
@@ -92,6 +98,13 @@ def _paths(table: Table, column: str) -> list[Path | None]:
     return [paths.get(cell) for cell in cells]
 
 
+def _read_file_list(path: Path) -> tuple[str, ...]:
+    try:
+        return tuple(map(str, json.loads(path.read_bytes())))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is not the list of files that `lungevaty inspect` writes.") from error
+
+
 def write_manifest(path: Path, scans: Iterable[Scan]) -> None:
     """Write the columns that some scan fills. Paths under the manifest's folder are relative, so it can be moved."""
     prefix = f"{path.absolute().parent}{os.sep}"
@@ -114,9 +127,18 @@ def write_manifest(path: Path, scans: Iterable[Scan]) -> None:
             "mask": shown(scan.mask),
             "mask_scheme": scan.mask_scheme.value if scan.mask else "",
             "nodules": shown(scan.nodules),
+            "files": shown(_write_file_list(path, scan.files)) if scan.files else "",
         }
         for scan in scans
     ]
     frame = pd.DataFrame(rows, columns=None if rows else COLUMNS, dtype=str).fillna("")
     filled = [column for column in COLUMNS if column in COLUMNS[:4] or (frame[column] != "").any()]
     write_table(path, frame[filled + [column for column in frame.columns if column not in COLUMNS]])
+
+
+def _write_file_list(manifest: Path, files: tuple[str, ...]) -> Path:
+    """Keep a series' file names beside the manifest, since hundreds of them do not fit in a cell."""
+    content = json.dumps(files, indent=0)
+    target = manifest.with_suffix(".files") / f"{hashlib.sha256(content.encode()).hexdigest()[:16]}.json"
+    write_text(target, content)
+    return target

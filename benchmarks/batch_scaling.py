@@ -3,14 +3,11 @@
 python benchmarks/batch_scaling.py
 """
 
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from measuring import time_and_peak_mb
 from untrained_model import save_untrained_model
 
 from lungevaty.core.recipe import Recipe
@@ -21,19 +18,6 @@ from lungevaty.store.manifest import write_manifest
 
 SIZES = (1, 20, 200)  # one scan stands for the start-up
 DISTINCT_PHANTOMS = 10
-
-
-def time_and_peak_mb(command: list[str | Path]) -> tuple[float, float]:
-    """Memory is the resident size of the command and its workers together."""
-    start, peak_bytes = time.perf_counter(), 0
-    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in [process, *process.children()]))
-        time.sleep(0.05)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return time.perf_counter() - start, peak_bytes / 1e6
 
 
 def main(folder: Path) -> None:

@@ -5,15 +5,14 @@ LUNGEVATY_REFERENCE_DATA=../shared python benchmarks/serving.py
 The network is tiny, so that its own variation does not hide the difference, but its input has the paper's size.
 """
 
-import os
 import statistics
-import tarfile
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import httpx
+from measuring import seconds
+from reference import unpack_ct
 from untrained_model import save_untrained_model
 
 from lungevaty.core.recipe import Recipe
@@ -22,12 +21,6 @@ from lungevaty.service.server import serve
 from lungevaty.service.settings import ServiceSettings
 
 ROUNDS = 7
-
-
-def seconds(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 def upload_and_wait(client: httpx.Client, series: Path) -> None:
@@ -41,9 +34,7 @@ def upload_and_wait(client: httpx.Client, series: Path) -> None:
 
 
 def main(folder: Path) -> None:
-    with tarfile.open(Path(os.environ["LUNGEVATY_REFERENCE_DATA"]) / "data/ct/lidc-0001.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    series, model_folder = folder / "lidc-0001" / "dicom", save_untrained_model(folder / "model", Recipe())
+    series, model_folder = unpack_ct("lidc-0001", folder) / "dicom", save_untrained_model(folder / "model", Recipe())
     model = load_model(model_folder)
     with (
         serve(model_folder, ServiceSettings(data=folder / "data", port=0)) as service,

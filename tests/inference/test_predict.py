@@ -1,6 +1,5 @@
 import subprocess
 import sys
-import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from lungevaty.store.manifest import read_manifest
 from lungevaty.store.prediction_rows import RISKS, SCORES
 from lungevaty.store.tables import read_table
 from tests.support.batches import CALIBRATION, small_phantom, write_chest, write_chests
+from tests.support.exports import zipped
 from tests.support.models import tiny_model_folder
 
 
@@ -31,9 +31,8 @@ def table_in(folder, name="predictions.csv"):
 
 def test_every_kind_of_input_gets_one_row_with_the_models_own_scores(run, model, tmp_path):
     write_dicom_series(tmp_path / "tree" / "a", small_phantom(1).volume, PatientID="in-tree")
-    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
-        for file in write_dicom_series(tmp_path / "loose", small_phantom(2).volume, PatientID="in-zip"):
-            archive.write(file, file.name)
+    write_dicom_series(tmp_path / "loose", small_phantom(2).volume, PatientID="in-zip")
+    zipped(tmp_path / "loose", tmp_path / "b.zip")
     write_chest(tmp_path / "c.nii.gz", 3), write_chest(tmp_path / "listed.nii", 4)
     (tmp_path / "broken.nii").write_text("not an image")
     (tmp_path / "m.csv").write_text(

@@ -4,7 +4,6 @@ import io
 import json
 import shutil
 import subprocess
-import zipfile
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pydicom.uid import JPEG2000Lossless
 from pynetdicom import AE
 from pynetdicom.sop_class import Verification
@@ -23,6 +22,8 @@ from lungevaty.service.server import serve
 from lungevaty.service.settings import Destination, Sender, ServiceSettings
 from lungevaty.store.prediction_rows import RISKS, SCORES
 from tests.support.batches import CALIBRATION, Faults, wait_for, write_chest
+from tests.support.browser import page  # noqa: F401
+from tests.support.exports import zipped
 from tests.support.models import tiny_model_folder
 from tests.support.service import Pacs, done, http, numbers_in, parts, send, texts_in, write_study
 
@@ -74,10 +75,7 @@ def assert_valid(dataset, folder):
 def test_http_ark_dicom_and_the_command_agree(site, tmp_path):
     files = write_study(tmp_path / "ct", 1, PatientName="Müller^Jörg", SpecificCharacterSet="ISO_IR 100")
     row = predict(tmp_path / "ct", site.model, tmp_path / "out").table.iloc[0]
-    with zipfile.ZipFile(tmp_path / "ct.zip", "w") as archive:
-        for file in files:
-            archive.write(file, file.name)
-    for job in upload(site, files), upload(site, [tmp_path / "ct.zip"]):
+    for job in upload(site, files), upload(site, [zipped(tmp_path / "ct", tmp_path / "ct.zip")]):
         assert (job["result"]["scores"], job["result"]["risks"]) == (row[SCORES].tolist(), row[RISKS].tolist())
         assert "not a diagnosis" in site.client.get(job["report"]).text
 
@@ -204,23 +202,17 @@ def test_information_routes(site):
 
 
 @pytest.mark.slow
-def test_a_browser_uploads_a_scan_and_reads_its_report(site, tmp_path):
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not installed")
+def test_a_browser_uploads_a_scan_and_reads_its_report(site, page, tmp_path):  # noqa: F811
     write_study(tmp_path / "ct", 8)
     (tmp_path / "<b>.nii").write_text("not an image")
-    with sync_playwright() as playwright:
-        offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline).new_page()
-        errors = []
-        page.on("pageerror", errors.append)
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.goto(site.service.url)
-        page.set_input_files("#folder", tmp_path / "ct")
-        report = page.frame_locator("#report").locator("body")
-        expect(report).to_contain_text("not a diagnosis", timeout=120_000)
-        risks = site.client.get(f"/jobs/{page.url.partition('#')[2]}").json()["result"]["risks"]
-        expect(report).to_contain_text(f"{risks[5]:.1%}")
-        page.set_input_files("#files", tmp_path / "<b>.nii")
-        expect(page.get_by_role("status")).to_contain_text("Not scored (unreadable)", timeout=120_000)
-    assert errors == []
+    blocked = []
+    page.on("console", lambda message: message.type == "error" and blocked.append(message.text))
+    page.goto(site.service.url)
+    page.set_input_files("#folder", tmp_path / "ct")
+    report = page.frame_locator("#report").locator("body")
+    expect(report).to_contain_text("not a diagnosis", timeout=120_000)
+    risks = site.client.get(f"/jobs/{page.url.partition('#')[2]}").json()["result"]["risks"]
+    expect(report).to_contain_text(f"{risks[5]:.1%}")
+    page.set_input_files("#files", tmp_path / "<b>.nii")
+    expect(page.get_by_role("status")).to_contain_text("Not scored (unreadable)", timeout=120_000)
+    assert blocked == []

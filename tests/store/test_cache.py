@@ -61,6 +61,7 @@ def test_the_index_tells_samples_from_refusals(cache):
     cache.record("bad", CacheEntry.of(Scan("bad"), "ff", Refusal(Scan("bad"), Reason.NO_LUNGS, "none")))
     cache = SampleCache(cache.folder)
     assert [name in cache for name in ("with", "without", "bad", "unknown")] == [True, True, False, False]
+    assert list(cache) == ["with", "without"]
     assert (cache.entry("with").has_nodules, cache.entry("without").has_nodules) == (True, False)
     assert cache.entry("with").scheme is MaskScheme.LOBES
     assert cache.entry("bad").reason is Reason.NO_LUNGS

@@ -4,11 +4,11 @@ import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from pydicom.uid import AllTransferSyntaxes
-from pynetdicom import AE, AllStoragePresentationContexts, evt
+from pynetdicom import AE, AllStoragePresentationContexts, VerificationPresentationContexts, evt
 from pynetdicom.events import Event
-from pynetdicom.sop_class import Verification
 
 from lungevaty.batch.tasks import digest
 from lungevaty.service.dicom_results import MANUFACTURER
@@ -22,32 +22,35 @@ MOST_ASSOCIATIONS = 64
 LARGEST_PDU_BYTES = 1 << 20
 
 
-@contextmanager
-def dicom_node(jobs: JobQueue, settings: ServiceSettings) -> Iterator[int]:
-    """Listen in the background, and yield the port."""
-    node = AE(settings.ae_title)
-    node.require_called_aet = True
-    node.maximum_associations, node.maximum_pdu_size = MOST_ASSOCIATIONS, LARGEST_PDU_BYTES
-    node.add_supported_context(Verification)
-    for context in AllStoragePresentationContexts:  # a PACS sends whole studies, and a rejected object would stall it
-        node.add_supported_context(context.abstract_syntax, _TRANSFER_SYNTAXES)
-    handlers = [(evt.EVT_REQUESTED, _turn_away_strangers, [settings]), (evt.EVT_C_STORE, _store, [jobs])]
-    server = node.start_server((settings.dicom_host, settings.dicom_port), block=False, evt_handlers=handlers)
-    try:
-        yield server.server_address[1]
-    finally:
-        node.shutdown()
-
-
 # The acceptor's order decides, and no sender should be made to compress with loss.
 _TRANSFER_SYNTAXES = sorted(
     AllTransferSyntaxes, key=lambda uid: (uid.is_compressed, "Lossless" not in uid.name, uid.is_implicit_VR)
 )
 
 
+@contextmanager
+def dicom_node(jobs: JobQueue, settings: ServiceSettings, port: int) -> Iterator[int]:
+    """Listen in the background, and yield the port that was bound."""
+    node = AE(settings.ae_title)
+    node.require_called_aet = True
+    node.maximum_associations, node.maximum_pdu_size = MOST_ASSOCIATIONS, LARGEST_PDU_BYTES
+    # Every kind of object: a PACS sends whole studies, and may retry one for ever if a dose report is rejected.
+    for context in [*VerificationPresentationContexts, *AllStoragePresentationContexts]:
+        node.add_supported_context(str(context.abstract_syntax), _TRANSFER_SYNTAXES)
+    server: Any = node.start_server(
+        (settings.dicom_host, port),
+        block=False,
+        evt_handlers=[(evt.EVT_REQUESTED, _turn_away_strangers, [settings]), (evt.EVT_C_STORE, _store, [jobs])],
+    )
+    try:
+        yield server.server_address[1]
+    finally:
+        node.shutdown()
+
+
 def _turn_away_strangers(event: Event, settings: ServiceSettings) -> None:
-    requestor = event.assoc.requestor
-    title, address = requestor.primitive.calling_ae_title, requestor.address
+    request, address = event.assoc.requestor.primitive, event.assoc.requestor.address
+    title = request.calling_ae_title if request else ""
     if settings.senders and not any(sender.matches(title, address) for sender in settings.senders):
         log.warning("Rejected %r at %s, which is not among the senders.", title, address)
         event.assoc.acse.send_reject(0x01, 0x01, 0x03)  # for good, by the user: calling AE title not recognised

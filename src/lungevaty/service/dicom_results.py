@@ -29,13 +29,13 @@ _MAY_BE_EMPTY = (
 )
 _CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
 _COMMENT = Code("121106", "DCM", "Comment")
-_DEVICE = Code("121007", "DCM", "Device")
+_DEVICE = hd.sr.CodedConcept("121007", "DCM", "Device")
 _NO_UNITS, _PERCENT = Code("1", "UCUM", "no units"), Code("%", "UCUM", "percent")
 
 
 def read_headers(files: Sequence[Path]) -> list[Dataset]:
     """Return those that can be read: a refused study may have others."""
-    headers = []
+    headers: list[Dataset] = []
     for file in files:
         try:
             headers.append(dcmread(file, stop_before_pixels=True))

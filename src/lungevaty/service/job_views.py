@@ -62,8 +62,8 @@ def job_view(job: Job, jobs: JobQueue) -> JobView:
 def result_view(row: Row) -> Result:
     if row["status"] == "refused":
         return RefusedResult(**row)
-    scored = row | {"scores": [row[year] for year in SCORES], "warnings": row["warnings"].replace(";", " ").split()}
-    scored["provenance"] = row
-    return (
-        CalibratedResult(**scored, risks=[row[year] for year in RISKS]) if RISKS[0] in row else ScoredResult(**scored)
-    )
+    scored = row | {"scores": [row[year] for year in SCORES], "provenance": row}
+    scored["warnings"] = row["warnings"].replace(";", " ").split()
+    if RISKS[0] in row:
+        return CalibratedResult.model_validate(scored | {"risks": [row[year] for year in RISKS]})
+    return ScoredResult.model_validate(scored)

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -16,6 +17,8 @@ from lungevaty.core.errors import LungEvatyError
 from lungevaty.service.settings import ServiceSettings
 from lungevaty.store.atomic import atomic_path, flush_to_disk
 from lungevaty.store.prediction_rows import Row
+
+FLUSHES_AT_ONCE = 32  # the file system commits them together
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -106,8 +109,8 @@ class JobQueue:
             return self._add(None)
 
     def accept(self, job: Job) -> None:
-        for path in [*job.images.iterdir(), job.images, job.folder, self.folder]:
-            flush_to_disk(path)
+        with ThreadPoolExecutor(FLUSHES_AT_ONCE) as threads:
+            list(threads.map(flush_to_disk, [*job.images.iterdir(), job.images, job.folder, self.folder]))
         with self.transaction() as database:
             database.execute("UPDATE jobs SET state = 'queued', due = ? WHERE id = ?", [time.time(), job.id])
             self._changed.notify()

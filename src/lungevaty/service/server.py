@@ -81,7 +81,8 @@ def serve(
         chores.repeat(jobs.remove_old_images, CHORE_INTERVAL_S)
         if destination := settings.destination:
             chores.repeat(partial(deliver_due_results, jobs, destination, settings.ae_title), CHORE_INTERVAL_S)
-        dicom_port = None if settings.dicom_port is None else stack.enter_context(dicom_node(jobs, settings))
+        if (dicom_port := settings.dicom_port) is not None:
+            dicom_port = stack.enter_context(dicom_node(jobs, settings, dicom_port))
         stack.enter_context(_http_server(build_app(jobs, facts, settings), listener))
         host = f"[{settings.host}]" if family == socket.AF_INET6 else settings.host
         yield Service(f"http://{host}:{listener.getsockname()[1]}", dicom_port)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
@@ -75,6 +76,9 @@ class SampleCache:
 
     def __contains__(self, scan_id: str) -> bool:
         return scan_id in self._index.records and self._index.records[scan_id]["reason"] is None
+
+    def __iter__(self) -> Iterator[str]:
+        return filter(self.__contains__, self._index.records)
 
     def entry(self, scan_id: str) -> CacheEntry | None:
         """Return the facts on a sample or a refusal, or None for a scan that was never preprocessed."""

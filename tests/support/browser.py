@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import sync_playwright
 
+OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
 
 @pytest.fixture
 def page():
@@ -19,7 +21,7 @@ def page():
         return urlsplit(url).hostname not in (None, "127.0.0.1", "localhost")
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
         tab = browser.new_page(viewport={"width": 1240, "height": 900})
         tab.set_default_timeout(120_000)
         tab.on("pageerror", faults.append)

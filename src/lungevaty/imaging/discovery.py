@@ -18,6 +18,7 @@ from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.dicom.choice import choose
 from lungevaty.imaging.dicom.header import read_header
+from lungevaty.imaging.dicom.series_reading import NO_SCAN_MESSAGE
 from lungevaty.imaging.dicom.studies import Catalogue, Series, Study
 from lungevaty.imaging.files import Obstacle, archive_of, walk
 from lungevaty.imaging.hounsfield import check_not_mask
@@ -77,7 +78,7 @@ def find_scans(paths: Iterable[Path]) -> Discovery:
             for file in files.of(walk(root, seen_folders)):
                 has_rows |= _take_file(file, found, catalogue)
             if not has_rows:
-                nothing = Rejection(Path(root), Reason.NO_SCAN, "It holds no DICOM files and no volume file.")
+                nothing = Rejection(Path(root), Reason.NO_SCAN, NO_SCAN_MESSAGE)
                 first = [*found.rejected[rejected_before:], nothing][0]
                 found.refusals.append(Refusal(_scan_of_path(root), first.reason, first.message))
         files_under = _files_under(catalogue, roots)
@@ -139,8 +140,8 @@ def _take_volume_file(path: str, found: Discovery) -> bool:
     scan = _scan_of_path(path)
     try:
         file = open_volume_file(Path(path))
-        if file.voxels(slice(1)).min() >= 0:  # a CT has air in its first slice, so no more of it is read
-            check_not_mask(file.path.name, file.voxels())
+        if file.first_slice().min() >= 0:  # a CT has air in its first slice, so no more of it is read
+            check_not_mask(os.path.basename(path), file.voxels())
         check_chest_sized(file)
         found.scans.append(scan)
     except ScanRefusedError as refusal:

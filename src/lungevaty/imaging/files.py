@@ -16,7 +16,8 @@ from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.limits import MAX_FILE_BYTES
-from lungevaty.imaging.volume_files import data_files, is_volume_file
+from lungevaty.imaging.text_headers import data_files
+from lungevaty.imaging.volume_files import is_volume_file
 
 _LITTER = ("._", ".partial-")  # macOS's resource forks, and our own unfinished writes
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)

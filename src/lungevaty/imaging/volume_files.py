@@ -1,7 +1,5 @@
 """NIfTI, NRRD and MetaImage files, whose arrays keep the file's own axis order."""
 
-import os
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,14 +14,11 @@ from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.geometry import Grid, Shape
 from lungevaty.core.reasons import Reason
 from lungevaty.imaging.limits import check_size
+from lungevaty.imaging.text_headers import META_IMAGE_SUFFIXES, NRRD_SUFFIXES, check_unpacks, data_files, is_nrrd
 
 _NIFTI_SUFFIXES = (".nii", ".nii.gz")
-_NRRD_SUFFIXES = (".nrrd", ".nhdr")
-_META_IMAGE_SUFFIXES = (".mha", ".mhd")
-VOLUME_SUFFIXES = (*_NIFTI_SUFFIXES, *_NRRD_SUFFIXES, *_META_IMAGE_SUFFIXES)
+VOLUME_SUFFIXES = (*_NIFTI_SUFFIXES, *NRRD_SUFFIXES, *META_IMAGE_SUFFIXES)
 
-_DATA_FILE = re.compile(rb"data ?file\s*[=:][=:\s]*([^\n]*)", re.IGNORECASE)
-_MAX_TEXT_HEADER_BYTES = 2**20
 _SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _NIFTI_UNIT_MM = {"meter": 1000.0, "micron": 0.001}
 
@@ -32,14 +27,15 @@ _NIFTI_UNIT_MM = {"meter": 1000.0, "micron": 0.001}
 class VolumeFile:
     """A file whose header has been read."""
 
-    path: Path
     grid: Grid
-    _load: Callable[[slice], NDArray[Any]]
+    _load: Callable[[bool], NDArray[Any]]
 
-    def voxels(self, slices: slice = slice(None)) -> NDArray[Any]:
-        """Return the scaled values, or just some slices along the last axis."""
-        with _refusing_damage(self.path):
-            return self._load(slices).reshape(*self.grid.shape[:2], -1, order="F")
+    def voxels(self) -> NDArray[Any]:
+        return self._load(False)
+
+    def first_slice(self) -> NDArray[Any]:
+        """Return one slice across the last axis, which in NIfTI costs far less than all of them."""
+        return self._load(True)
 
 
 def is_volume_file(name: str) -> bool:
@@ -77,29 +73,10 @@ def write_nifti(path: Path, array: NDArray[Any], grid: Grid, description: str = 
     image.to_filename(path)
 
 
-def data_files(path: Path) -> list[Path]:
-    """Return the file that holds the voxels of a NRRD or MetaImage header, if they are not in the header's own."""
-    if not path.name.lower().endswith((*_NRRD_SUFFIXES, *_META_IMAGE_SUFFIXES)):
-        return []
-    with _refusing_damage(path), path.open("rb") as file:
-        head = file.read(_MAX_TEXT_HEADER_BYTES)
-        ended = b"\n\n" in head.replace(b"\r", b"") if _is_nrrd(path) else b"\nElementDataFile" in head[:-1024]
-        if file.read(1) and not ended:
-            raise ValueError
-    names = [os.fsdecode(name.strip()) for name in _DATA_FILE.findall(head)]
-    for name in names:
-        if name.upper().startswith("LIST") or re.search(r"[/\\%]|^~", name.removeprefix("./")):
-            raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} must keep its voxels in one file beside it.")
-    return [path.parent / name for name in names if name.upper() != "LOCAL"]
-
-
-def _is_nrrd(path: Path) -> bool:
-    return path.name.lower().endswith(_NRRD_SUFFIXES)
-
-
 def _open_nifti(path: Path) -> VolumeFile:
     import nibabel
     from nibabel.filebasedimages import ImageFileError
+    from nibabel.openers import ImageOpener
     from nibabel.spatialimages import HeaderDataError
 
     try:
@@ -117,7 +94,17 @@ def _open_nifti(path: Path) -> VolumeFile:
     spacing_mm = Grid(shape, affine).spacing_mm
     written_mm = [float(str(size)) for size in spacing_mm.astype(np.float32)]
     affine[:3, :3] = affine[:3, :3] / np.where(spacing_mm > 0, spacing_mm, 1.0) * written_mm
-    return VolumeFile(path, Grid(shape, affine), lambda slices: image.dataobj.reshape(shape)[:, :, slices])
+
+    def load(first_slice_only: bool) -> NDArray[Any]:
+        if first_slice_only:
+            return image.dataobj.reshape(shape)[:, :, :1]
+        with ImageOpener(str(path)) as stream:
+            voxels = image.from_file_map({"image": nibabel.FileHolder(fileobj=stream)}, mmap=False).dataobj
+            values = np.asanyarray(voxels)
+            stream.read(1)  # nibabel stops short of the end, where gzip compares its checksum
+        return values.reshape(shape, order="F")
+
+    return VolumeFile(Grid(shape, affine), _refusing_damage(path)(load))
 
 
 def _open_with_itk(path: Path) -> VolumeFile:
@@ -127,7 +114,7 @@ def _open_with_itk(path: Path) -> VolumeFile:
         if not data.is_file():
             raise ScanRefusedError(Reason.NOT_FOUND, f"{path.name} keeps its voxels in {data.name}, which is missing.")
     reader = SimpleITK.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO" if _is_nrrd(path) else "MetaImageIO")
+    reader.SetImageIO("NrrdImageIO" if is_nrrd(path) else "MetaImageIO")
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     shape = _one_volume(path, reader.GetSize(), reader.GetNumberOfComponents())
@@ -135,9 +122,14 @@ def _open_with_itk(path: Path) -> VolumeFile:
     affine = np.eye(4)
     affine[:3, :3] = (directions * reader.GetSpacing())[:3, :3]
     affine[:3, 3] = reader.GetOrigin()[:3]
-    return VolumeFile(
-        path, Grid(shape, affine), lambda slices: SimpleITK.GetArrayFromImage(reader.Execute()).T[:, :, slices]
-    )
+
+    def load(first_slice_only: bool) -> NDArray[Any]:
+        if not first_slice_only:
+            check_unpacks(path)
+        values = SimpleITK.GetArrayFromImage(reader.Execute()).T.reshape(shape, order="F")
+        return values[:, :, :1] if first_slice_only else values
+
+    return VolumeFile(Grid(shape, affine), _refusing_damage(path)(load))
 
 
 def _one_volume(path: Path, shape: Sequence[int], channels: int) -> Shape:

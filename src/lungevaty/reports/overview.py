@@ -9,7 +9,7 @@ from lungevaty.core.geometry import Grid
 from lungevaty.core.sample import Sample
 from lungevaty.core.volume import LungMask, Volume
 
-_WINDOW_HU = (-1100, 300)
+_WINDOW_HU = (-1050, 650)  # soft tissue stays grey, so that colours show on it
 _FINEST_MM = (2.0, 1.1, 1.1)
 
 

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def render_page(template: str, **values: Any) -> str:
     """Fill a file of `templates/`, which extends base.html with the blocks title, content, style and script."""
-    return _environment().get_template(template).render(version=__version__, **values)
+    page = _environment().get_template(template).render(version=__version__, **values)
+    return page.encode(errors="backslashreplace").decode()  # a file name need not be valid UTF-8
 
 
 def data_uri(content: bytes, media_type: str) -> str:

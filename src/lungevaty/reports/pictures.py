@@ -16,6 +16,7 @@ from lungevaty.reports.views import Plane, corners, draw, framing, slab, with_he
 PEAK_SIZE_PX = (560, 440)
 _THUMBNAIL_SIZE_PX = (112, 112)
 _PEAKS_APART_MM = 40.0
+_FAINT = 0.2
 _PEAK_MARGIN_MM = 14.0
 
 
@@ -32,11 +33,11 @@ class CropSize(NamedTuple):
 
 
 def find_peaks(prediction: Prediction, count: int) -> list[Peak]:
-    """Return the strongest patches that lie well apart. After the first, only those above an even share count."""
+    """Return the strongest patches that lie well apart, leaving out any that are faint beside the first."""
     weights = prediction.attention.ravel() * prediction.attention.size
     positions_mm = prediction.attention_grid.to_patient(np.indices(prediction.attention.shape).reshape(3, -1).T)
     peaks: list[Peak] = []
-    while len(peaks) < count and (not peaks or weights.max() > 1):
+    while len(peaks) < count and (not peaks or weights.max() - 1 > _FAINT * (peaks[0].times_even - 1)):
         best = weights.argmax()
         peaks.append(Peak(positions_mm[best], float(weights[best])))
         weights[np.linalg.norm(positions_mm - positions_mm[best], axis=1) < _PEAKS_APART_MM] = 0

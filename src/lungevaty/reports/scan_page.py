@@ -9,7 +9,7 @@ from lungevaty.core.prediction import Prediction
 from lungevaty.core.reasons import Caution
 from lungevaty.reports.overview import Overview
 from lungevaty.reports.page import data_uri, render_page
-from lungevaty.reports.pictures import as_jpeg, crop_picture, crop_size, find_peaks, peak_pictures
+from lungevaty.reports.pictures import Peak, as_jpeg, crop_picture, crop_size, find_peaks, peak_pictures
 from lungevaty.reports.views import CROP_COLOUR, LUNG_COLOUR, Plane
 
 _PEAKS = 3
@@ -24,17 +24,7 @@ class _Curve(NamedTuple):
 
 
 def scan_page(prediction: Prediction, overview: Overview) -> str:
-    peaks = [
-        (
-            peak,
-            {
-                plane.name: list(map(_uri, peak_pictures(prediction, overview, peak, plane)))
-                for plane in Plane
-                if plane < 2
-            },
-        )
-        for peak in find_peaks(prediction, _PEAKS)
-    ]
+    peaks = [(peak, _peak_uris(prediction, overview, peak)) for peak in find_peaks(prediction, _PEAKS)]
     return render_page(
         "scan.html",
         prediction=prediction,
@@ -48,6 +38,13 @@ def scan_page(prediction: Prediction, overview: Overview) -> str:
         lung_colour=LUNG_COLOUR,
         crop_colour=CROP_COLOUR,
     )
+
+
+def _peak_uris(prediction: Prediction, overview: Overview, peak: Peak) -> dict[str, list[str]]:
+    return {
+        plane.name: [_uri(picture) for picture in peak_pictures(prediction, overview, peak, plane)]
+        for plane in (Plane.AXIAL, Plane.CORONAL)
+    }
 
 
 def _curve(prediction: Prediction) -> _Curve:

@@ -14,7 +14,7 @@ from lungevaty.reports.overview import Overview
 LUNG_COLOUR = (64, 200, 244)
 CROP_COLOUR = (140, 230, 110)
 _HEAT_COLOURS = np.array([(200, 30, 90), (250, 110, 30), (255, 225, 80)])
-_HEAT_OPACITY = 0.5
+_HEAT_OPACITY = 0.7
 
 Indices = NDArray[np.float64]
 
@@ -81,7 +81,7 @@ def with_heat(image: Image.Image, heat: NDArray[np.float32]) -> Image.Image:
     """Tint an image by values from 0 (clear) to 1."""
     levels = np.linspace(0, 1, 256)
     colours = [np.interp(levels, np.linspace(0, 1, len(_HEAT_COLOURS)), channel) for channel in _HEAT_COLOURS.T]
-    palette = np.column_stack([*colours, 255 * _HEAT_OPACITY * np.minimum(2 * levels, 1)]).astype(np.uint8)
+    palette = np.column_stack([*colours, 255 * _HEAT_OPACITY * np.minimum(3 * levels, 1)]).astype(np.uint8)
     tint = Image.fromarray(palette[(heat.clip(0, 1) * 255).astype(np.uint8)])
     return Image.alpha_composite(image.convert("RGBA"), tint).convert("RGB")
 

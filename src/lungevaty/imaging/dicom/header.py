@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pydicom import uid
-from pydicom.charset import TEXT_VR_DELIMS, convert_encodings, decode_bytes
+from pydicom.charset import TEXT_VR_DELIMS, decode_bytes, python_encoding
 
 from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.reasons import Reason
@@ -114,7 +114,7 @@ def _header(file: str, elements: Elements, size_bytes: int) -> Header | None:
     if sop_class == uid.MediaStorageDirectoryStorage:
         return None
     ct_image = sop_class in _CT_CLASSES or not sop_class
-    modality = text("Modality") or ("CT" if ct_image else "")
+    modality = text("Modality")[:16] or ("CT" if ct_image else "")
     pixels, fault = None, None
     try:
         if modality == "CT" and (ct_image or elements.pixels_at):
@@ -150,7 +150,7 @@ def _pixels(name: str, elements: Elements, size_bytes: int) -> Pixels:
         )
     syntax, values = elements.transfer_syntax, elements.values
     rows, columns, samples, allocated, stored, signed = (
-        int.from_bytes(values.get(keyword, b""), "big" if syntax == uid.ExplicitVRBigEndian else "little")
+        int.from_bytes(values.get(keyword, b"")[:2], "big" if syntax == uid.ExplicitVRBigEndian else "little")
         for keyword in ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation")
     )
     frames = max(int(_number(values, "NumberOfFrames") or 1), 1)
@@ -213,7 +213,8 @@ def _text(value: bytes, charset: bytes) -> str:
     value = value.strip(b" \0")
     if value.isascii() and b"\x1b" not in value:
         return value.decode()
-    return decode_bytes(value, convert_encodings(charset.decode("latin-1").strip().split("\\")), TEXT_VR_DELIMS)
+    encodings = [python_encoding.get(name, "latin-1") for name in charset.decode("latin-1").strip(" \0").split("\\")]
+    return decode_bytes(value, encodings, TEXT_VR_DELIMS)
 
 
 @lru_cache(maxsize=256)

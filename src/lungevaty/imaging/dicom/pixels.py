@@ -21,6 +21,11 @@ from lungevaty.imaging.hounsfield import compact
 
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _END_OF_JPEG = b"\xff\xd9"
+_FASTEST_PLUGIN = {  # none of them frees the GIL, so threads would not help
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
+_MAX_FLAT_JUMP = 1 / 8  # of the rows, from one slice to the next
 
 
 class Slice(NamedTuple):
@@ -44,7 +49,6 @@ def read_slices(slices: Sequence[Slice]) -> NDArray[Any]:
     places: dict[str, dict[int, int]] = defaultdict(dict)
     for place, one in enumerate(slices):
         places[one.header.file][one.number] = place
-    blank = np.zeros(len(slices), np.bool_)
     for file, wanted in places.items():
         pixels = slices[next(iter(wanted.values()))].pixels
         for number, stored in _decode(file, pixels, sorted(wanted)):
@@ -53,11 +57,21 @@ def read_slices(slices: Sequence[Slice]) -> NDArray[Any]:
             if values.dtype != np.int16:
                 hu = hu.astype(np.float32, copy=False)
             hu[place] = values
-            blank[place] = not stored[::4].any()
-    filled = np.flatnonzero(~blank)
-    for place in filled[:-1][np.diff(filled) > 1] + 1:  # blank slices at the ends are padding
-        raise ScanRefusedError(Reason.UNREADABLE, f"{slices[place].name} holds only zeros.")
     return hu
+
+
+def check_filled(hu: NDArray[Any], slices: Sequence[Slice]) -> None:
+    """Refuse slices in mid-series that end in one value, as a failed copy or a starved codec leaves them."""
+    flat_rows = np.zeros(len(hu))
+    for index, image in enumerate(hu):
+        if (image[-1] == image[-1, -1]).all():
+            flat_rows[index] = np.logical_and.accumulate((image[::-1] == image[-1, -1]).all(axis=1)).sum()
+    jumps = np.diff(flat_rows) / hu.shape[1]
+    starts, ends = np.flatnonzero(jumps > _MAX_FLAT_JUMP), np.flatnonzero(jumps < -_MAX_FLAT_JUMP)
+    if starts.size and ends.size and starts[0] < ends[-1]:
+        raise ScanRefusedError(
+            Reason.UNREADABLE, f"{slices[starts[0] + 1].name} is damaged: its image ends in a blank."
+        )
 
 
 def _rescaled(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
@@ -80,7 +94,7 @@ def _decode(file: str, pixels: Pixels, numbers: list[int]) -> Iterator[tuple[int
     try:
         decoder = get_decoder(syntax)
     except NotImplementedError:
-        raise ScanRefusedError(Reason.UNREADABLE, f"{name} has the unknown transfer syntax {syntax}.") from None
+        raise ScanRefusedError(Reason.UNREADABLE, f"{name} has the unknown transfer syntax {syntax:.64}.") from None
     try:
         if syntax.is_deflated:
             content = inflated(content, pixels.body_at, pixels.at + pixels.size_bytes)
@@ -93,6 +107,7 @@ def _decode(file: str, pixels: Pixels, numbers: list[int]) -> Iterator[tuple[int
             source,
             indices=numbers if len(numbers) < pixels.frames else None,
             raw=True,
+            decoding_plugin=_FASTEST_PLUGIN.get(syntax, ""),
             rows=pixels.rows,
             columns=pixels.columns,
             number_of_frames=pixels.frames,
@@ -108,9 +123,7 @@ def _decode(file: str, pixels: Pixels, numbers: list[int]) -> Iterator[tuple[int
     except MemoryError:
         raise
     except Exception:  # each codec raises errors of its own kinds
-        raise ScanRefusedError(
-            Reason.UNREADABLE, f"{name} cannot be decoded as {syntax.name}: it is damaged or cut short."
-        ) from None
+        raise ScanRefusedError(Reason.UNREADABLE, f"{name} cannot be decoded as {syntax.name}.") from None
 
 
 def _check_whole(content: bytes, pixels: Pixels, syntax: uid.UID) -> None:

@@ -12,11 +12,13 @@ from lungevaty.core.geometry import Grid
 from lungevaty.core.reasons import Reason
 from lungevaty.imaging.dicom.choice import choose
 from lungevaty.imaging.dicom.header import read_header
-from lungevaty.imaging.dicom.pixels import read_slices
+from lungevaty.imaging.dicom.pixels import check_filled, read_slices
 from lungevaty.imaging.dicom.stack import Stack, check_same_image
 from lungevaty.imaging.dicom.studies import Catalogue, Series
 from lungevaty.imaging.files import Obstacle, walk
 from lungevaty.imaging.regrid import sample_axis
+
+NO_SCAN_MESSAGE = "It is not a volume file, and holds no DICOM image."
 
 
 class StoredLayout(NamedTuple):
@@ -39,6 +41,7 @@ def read_stack(stack: Stack) -> NDArray[Any]:
     for pair in stack.copies:
         check_same_image(*pair)
     hu = read_slices(stack.slices)
+    check_filled(hu, stack.slices)
     if stack.sources is None:
         return hu
     even = np.empty(stack.grid.shape, np.float32)
@@ -82,4 +85,4 @@ def _candidates(path: str, files: tuple[str, ...], series_uid: str) -> list[Seri
         raise ScanRefusedError(*faults[0])
     if series_uid:
         raise ScanRefusedError(Reason.NOT_FOUND, f"It holds no series {series_uid}.")
-    raise ScanRefusedError(Reason.NO_SCAN, "It holds no DICOM files.")
+    raise ScanRefusedError(Reason.NO_SCAN, NO_SCAN_MESSAGE)

@@ -17,6 +17,8 @@ HISTOGRAM_KNOTS = np.linspace(-1, 1, 10)
 SHARPENING_SIGMA_VOXELS = 0.5, 1.0
 SHARPENING_GAIN = 10.0, 30.0
 BLUR_REACH_VOXELS = 4
+BLUR_BLOCK_VOXELS = 16
+CPU_GROUP_VOXELS = 2**20  # a GPU takes all scans at once; on a CPU, more would only cost page faults and cache misses
 
 Parameters = TypeVar("Parameters")
 
@@ -102,11 +104,11 @@ def _change_some(
     volumes: Tensor, parameters: Sequence[Parameters | None], change: Callable[[Tensor, list[Parameters]], Tensor]
 ) -> None:
     chosen = [(volume, each) for volume, each in zip(volumes, parameters, strict=True) if each is not None]
-    # A GPU wants few large kernels. On a CPU, large temporaries only cost page faults and cache misses.
-    for group in [[pair] for pair in chosen] if volumes.is_cpu else [chosen] if chosen else []:
-        views = [volume for volume, _ in group]
-        stacked = torch.stack(views) if len(views) > 1 else views[0][None]
-        for view, changed in zip(views, change(stacked, [each for _, each in group]), strict=True):
+    size = max(1, CPU_GROUP_VOXELS // volumes[0].numel()) if volumes.is_cpu else len(volumes)
+    for start in range(0, len(chosen), size):
+        views, values = zip(*chosen[start : start + size], strict=True)
+        group = torch.stack(views) if len(views) > 1 else views[0][None]
+        for view, changed in zip(views, change(group, list(values)), strict=True):
             view.copy_(changed)
 
 
@@ -155,11 +157,17 @@ def _sharpen(images: Tensor, sharpening: list[tuple[NDArray[np.float64], float]]
 
 
 def _blur(images: Tensor, sigmas: Tensor) -> Tensor:
-    """Filter each axis with one matrix product, which is several times faster than a convolution with so few taps."""
+    """Filter by products with a banded matrix, which are several times faster than convolutions with so few taps."""
     scans, _, *shape = images.shape
-    first, second, third = (_gaussian_rows(side, sigmas[:, axis]) for axis, side in enumerate(shape))
-    blurred = (first @ images.view(scans, shape[0], -1)).view(scans, *shape)
-    return ((second[:, None] @ blurred).view(scans, -1, shape[2]) @ third.mT).view_as(images)
+    blurred = images
+    for axis, side in enumerate(shape):  # each round filters the first axis and moves it last
+        weights, lines = _gaussian_rows(side, sigmas[:, axis]), blurred.view(scans, side, -1).mT
+        blurred = lines.new_empty(lines.shape)
+        for start in range(0, side, BLUR_BLOCK_VOXELS):
+            block = slice(start, start + BLUR_BLOCK_VOXELS)
+            near = slice(max(0, start - BLUR_REACH_VOXELS), block.stop + BLUR_REACH_VOXELS)
+            torch.bmm(lines[..., near], weights[:, block, near].mT, out=blurred[..., block])
+    return blurred.view_as(images)
 
 
 def _gaussian_rows(side: int, sigma: Tensor) -> Tensor:

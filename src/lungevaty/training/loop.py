@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 import torch
 from torch import Tensor
 
+from lungevaty.core.errors import LungEvatyError
 from lungevaty.training.checkpoint import Settings, restore_checkpoint, save_checkpoint
 from lungevaty.training.run_folder import CHECKPOINT
 from lungevaty.training.run_log import RunLog
@@ -18,7 +19,11 @@ def train(stage: Stage, settings: Settings) -> None:
     """Take whichever of the schedule's steps the output folder's checkpoint has not yet behind it."""
     if batch_norms(stage.network):  # which normalise over a pass, so that its size is part of the result
         settings = {**settings, "machine.scans_per_pass": len(stage.passes[0])}
-    _Run(stage, settings).finish()
+    try:
+        _Run(stage, settings).finish()
+    except torch.OutOfMemoryError as error:
+        advice = "Lower machine.scans_per_pass, or set machine.activation_checkpointing"
+        raise LungEvatyError(f"Out of memory with {len(stage.passes[0])} scans in a pass. {advice}.") from error
 
 
 class _Run:

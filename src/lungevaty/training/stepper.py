@@ -51,11 +51,12 @@ class Stepper:
         for places in stage.passes:
             with self._shared.no_sync() if self._shared and places != stage.passes[-1] else nullcontext():
                 terms = stage.losses(self._forward, next(batches))
+                self._statistics.after_forward()
                 loss = torch.stack([terms[name] * weight for name, weight in stage.weights.items()]).sum()
                 (loss * count).backward()  # the processes' gradients are averaged, and we want their sum
             parts.append(torch.stack([loss, *(terms[name] for name in stage.weights)]).detach())
-            self._statistics.end_pass()
-        self._statistics.end_step()
+            self._statistics.after_backward()
+        self._statistics.after_step()
         norm = nn.utils.clip_grad_norm_(self._learning, stage.config.schedule.clip_norm, foreach=not parts[0].is_mps)
         self._optimiser.param_groups[0]["lr"] = learning_rate
         self._optimiser.step()
@@ -70,27 +71,34 @@ class Stepper:
 class _RunningStatistics:
     """Moves batch normalisation's running statistics once a step, by the mean over all passes of all processes.
 
-    Left alone, they would depend on the order of the passes, and each process would have its own.
+    Left alone, they would depend on the order of the passes, differ between processes, and move a second time when
+    activation checkpointing repeats a block.
     """
 
     def __init__(self, norms: list[nn.BatchNorm3d], processes: Processes) -> None:
-        self._buffers = [b for norm in norms for b in (norm.running_mean, norm.running_var) if b is not None]
+        self._buffers = [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+        self._counters = [buffer for norm in norms for buffer in norm.buffers() if not buffer.is_floating_point()]
         self._processes = processes
-        self._after_passes: list[Tensor] = []
+        self._of_passes: list[Tensor] = []
         if self._buffers:
-            self._before = torch.cat(self._buffers)
+            self._standing = torch.cat(self._buffers)
 
-    def end_pass(self) -> None:
+    def after_forward(self) -> None:
         if self._buffers:
-            self._after_passes.append(torch.cat(self._buffers))
-            self._write(self._before)
+            self._of_passes.append(torch.cat(self._buffers))
 
-    def end_step(self) -> None:
+    def after_backward(self) -> None:
         if self._buffers:
-            self._before = self._processes.add_up(torch.stack(self._after_passes).mean(dim=0)) / self._processes.count
-            self._after_passes.clear()
-            self._write(self._before)
+            self._restore()
 
-    def _write(self, values: Tensor) -> None:
-        for buffer, part in zip(self._buffers, values.split([len(b) for b in self._buffers]), strict=True):
+    def after_step(self) -> None:
+        if self._buffers:
+            self._standing = self._processes.add_up(torch.stack(self._of_passes).mean(dim=0)) / self._processes.count
+            self._of_passes.clear()
+            self._restore()
+
+    def _restore(self) -> None:
+        for buffer, part in zip(self._buffers, self._standing.split([len(b) for b in self._buffers]), strict=True):
             buffer.copy_(part)
+        for counter in self._counters:  # of passes; nothing reads it
+            counter.zero_()

@@ -23,39 +23,38 @@ def write_dicom_series(folder: Path, volume: Volume, **tags: Any) -> list[Path]:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    image.update(
-        {
-            "SpecificCharacterSet": "ISO_IR 192",
-            "SOPClassUID": CTImageStorage,
-            "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-            "Modality": "CT",
-            "BodyPartExamined": "CHEST",
-            "PatientID": "PHANTOM",
-            "PatientName": "",
-            "PatientPosition": "HFS",
-            "StudyDate": "20200101",
-            "StudyTime": "120000",
-            "StudyID": "1",
-            "SeriesNumber": 1,
-            **dict.fromkeys(["PatientBirthDate", "PatientSex", "AccessionNumber", "ReferringPhysicianName"]),
-            **dict.fromkeys(["Manufacturer", "KVP", "AcquisitionNumber", "PositionReferenceIndicator"]),
-            **{key: generate_uid() for key in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")},
-            "SliceThickness": _decimals(volume.slice_thickness_mm or step_mm),
-            "PixelSpacing": _decimals(row_mm, column_mm),
-            "ImageOrientationPatient": _decimals(*across, *down),
-            "Rows": volume.grid.shape[1],
-            "Columns": volume.grid.shape[2],
-            "SamplesPerPixel": 1,
-            "PhotometricInterpretation": "MONOCHROME2",
-            "BitsAllocated": 16,
-            "BitsStored": 16,
-            "HighBit": 15,
-            "PixelRepresentation": 1,
-            "RescaleSlope": 1,
-            "RescaleIntercept": _INTERCEPT_HU,
-            **tags,
-        }
-    )
+    header: dict[str, Any] = {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": CTImageStorage,
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "Modality": "CT",
+        "BodyPartExamined": "CHEST",
+        "PatientID": "PHANTOM",
+        "PatientName": "",
+        "PatientPosition": "HFS",
+        "StudyDate": "20200101",
+        "StudyTime": "120000",
+        "StudyID": "1",
+        "SeriesNumber": 1,
+        **dict.fromkeys(["PatientBirthDate", "PatientSex", "AccessionNumber", "ReferringPhysicianName"]),
+        **dict.fromkeys(["Manufacturer", "KVP", "AcquisitionNumber", "PositionReferenceIndicator"]),
+        **{key: generate_uid() for key in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")},
+        "SliceThickness": _decimals(volume.slice_thickness_mm or step_mm),
+        "PixelSpacing": _decimals(row_mm, column_mm),
+        "ImageOrientationPatient": _decimals(*across, *down),
+        "Rows": volume.grid.shape[1],
+        "Columns": volume.grid.shape[2],
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 16,
+        "BitsStored": 16,
+        "HighBit": 15,
+        "PixelRepresentation": 1,
+        "RescaleSlope": 1,
+        "RescaleIntercept": _INTERCEPT_HU,
+        **tags,
+    }
+    image.update(header)
     folder.mkdir(parents=True, exist_ok=True)
     files = [folder / f"{index + 1:04}.dcm" for index in range(len(volume.hu))]
     for index, file in enumerate(files):

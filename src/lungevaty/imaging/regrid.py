@@ -20,7 +20,7 @@ def regrid(
     Beyond the source the result is 0, or with `extend` the nearest voxel. It may share memory with `array`.
     """
     axes, flipped, source = _alignment(source, target.affine[:3, :3])
-    array = np.flip(array.transpose(axes), flipped)
+    array = np.flip(array.transpose(axes), tuple(flipped))
     if source.matches(target):
         return np.ascontiguousarray(array)
     to_source = np.linalg.inv(source.affine) @ target.affine

@@ -99,7 +99,7 @@ def _open_nifti(path: Path) -> VolumeFile:
         if first_slice_only:
             return image.dataobj.reshape(shape)[:, :, :1]
         with ImageOpener(str(path)) as stream:
-            voxels = image.from_file_map({"image": nibabel.FileHolder(fileobj=stream)}, mmap=False).dataobj
+            voxels = image.from_file_map({"image": nibabel.FileHolder(fileobj=stream.fobj)}, mmap=False).dataobj
             values = np.asanyarray(voxels)
             stream.read(1)  # nibabel stops short of the end, where gzip compares its checksum
         return values.reshape(shape, order="F")

@@ -27,7 +27,7 @@ def make_overview(volume: Volume, lungs: LungMask, sample: Sample) -> Overview:
     kept = tuple(slice(None, None, stride) for stride in strides)
     low, high = _WINDOW_HU
     hu = volume.hu[kept]
-    grey = np.empty(hu.shape, np.uint8)
+    grey: NDArray[np.uint8] = np.empty(hu.shape, np.uint8)
     for index, image in enumerate(hu):
         grey[index] = (image.clip(low, high) - low) * np.float32(255 / (high - low))
     grid = volume.grid.subgrid((grey.shape[0], grey.shape[1], grey.shape[2]), 0, strides)

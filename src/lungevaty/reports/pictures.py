@@ -13,7 +13,8 @@ from lungevaty.core.prediction import Prediction
 from lungevaty.reports.overview import Overview
 from lungevaty.reports.views import Plane, corners, draw, framing, slab, with_heat
 
-PEAK_SIZE_PX = (560, 440)
+PEAK_PLANES = (Plane.AXIAL, Plane.CORONAL)
+_PEAK_SIZE_PX = (560, 440)
 _THUMBNAIL_SIZE_PX = (112, 112)
 _PEAKS_APART_MM = 40.0
 _FAINT = 0.2
@@ -55,7 +56,7 @@ def peak_pictures(
     depth = grid.to_indices(peak.position_mm)[plane]
     reach = max(prediction.attention_grid.spacing_mm[plane] / grid.spacing_mm[plane] - 1, 0) / 2
     bounds = corners(overview.crop, grid) + np.outer([-1, 1], _PEAK_MARGIN_MM / grid.spacing_mm)
-    view = framing(grid, plane, bounds, depth, PEAK_SIZE_PX)
+    view = framing(grid, plane, bounds, depth, _PEAK_SIZE_PX)
     voxels, flat = slab(grid, plane, depth - reach, depth + reach)
     grey, lungs = overview.grey[voxels].max(plane, keepdims=True), overview.lungs[voxels].mean(plane, keepdims=True)
     plain = draw(view, overview, view.of(grey, flat), view.of(lungs, flat))
@@ -85,7 +86,7 @@ def crop_size(overview: Overview) -> CropSize:
 def thumbnail(overview: Overview) -> bytes:
     """Return a JPEG of the crop from the front and from below. Its comment holds the crop's size, for the index."""
     pictures = [crop_picture(overview, plane, _THUMBNAIL_SIZE_PX) for plane in (Plane.CORONAL, Plane.AXIAL)]
-    return as_jpeg(Image.fromarray(np.hstack(pictures)), comment=json.dumps(crop_size(overview)))
+    return as_jpeg(Image.fromarray(_side_by_side(pictures)), comment=json.dumps(crop_size(overview)))
 
 
 def read_crop_size(thumbnail_file: Path) -> CropSize | None:
@@ -99,7 +100,11 @@ def read_crop_size(thumbnail_file: Path) -> CropSize | None:
 def summary_picture(prediction: Prediction, overview: Overview) -> NDArray[np.uint8]:
     """Return (rows, columns, RGB) of the axial and the coronal view of the strongest peak, side by side."""
     (peak,) = find_peaks(prediction, 1)
-    return np.hstack([peak_pictures(prediction, overview, peak, plane)[1] for plane in (Plane.AXIAL, Plane.CORONAL)])
+    return _side_by_side([peak_pictures(prediction, overview, peak, plane)[1] for plane in PEAK_PLANES])
+
+
+def _side_by_side(pictures: list[Image.Image]) -> NDArray[np.uint8]:
+    return np.hstack([np.asarray(picture) for picture in pictures])
 
 
 def as_jpeg(image: Image.Image, **options: Any) -> bytes:

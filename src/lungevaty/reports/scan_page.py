@@ -9,7 +9,7 @@ from lungevaty.core.prediction import Prediction
 from lungevaty.core.reasons import Caution
 from lungevaty.reports.overview import Overview
 from lungevaty.reports.page import data_uri, render_page
-from lungevaty.reports.pictures import Peak, as_jpeg, crop_picture, crop_size, find_peaks, peak_pictures
+from lungevaty.reports.pictures import PEAK_PLANES, Peak, as_jpeg, crop_picture, crop_size, find_peaks, peak_pictures
 from lungevaty.reports.views import CROP_COLOUR, LUNG_COLOUR, Plane
 
 _PEAKS = 3
@@ -43,7 +43,7 @@ def scan_page(prediction: Prediction, overview: Overview) -> str:
 def _peak_uris(prediction: Prediction, overview: Overview, peak: Peak) -> dict[str, list[str]]:
     return {
         plane.name: [_uri(picture) for picture in peak_pictures(prediction, overview, peak, plane)]
-        for plane in (Plane.AXIAL, Plane.CORONAL)
+        for plane in PEAK_PLANES
     }
 
 

@@ -39,7 +39,7 @@ class View(NamedTuple):
 
 def corners(box: Grid, grid: Grid) -> Indices:
     """Return the lowest and the highest corner of one grid's block of space, as indices of a parallel one."""
-    return grid.to_indices(box.to_patient([[-0.5] * 3, np.subtract(box.shape, 0.5)]))
+    return grid.to_indices(box.to_patient(np.outer([0, 1], box.shape) - 0.5))
 
 
 def framing(grid: Grid, plane: Plane, bounds: Indices, depth: float, size_px: tuple[int, int]) -> View:

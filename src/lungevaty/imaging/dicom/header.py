@@ -9,21 +9,17 @@ import zlib
 from functools import lru_cache
 from typing import NamedTuple
 
-from pydicom import uid
-from pydicom.charset import TEXT_VR_DELIMS, decode_bytes, python_encoding
-
 from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.reasons import Reason
+from lungevaty.imaging.dicom import standard
 from lungevaty.imaging.dicom.elements import Elements, Values, read_elements
 from lungevaty.imaging.files import open_file
 from lungevaty.imaging.limits import MAX_HEADER_BYTES, check_size
 
 READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile)
 
-_CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
-_UNDEFINED_LENGTH = 0xFFFFFFFF
 _DICOM_SUFFIX = re.compile(r"\.(dcm|dicom|dic|ima)$", re.IGNORECASE)
-_NUMBERED_NAME = re.compile(r"\d$")
+_IMAGE_NAME = re.compile(rf"\d$|{_DICOM_SUFFIX.pattern}", re.IGNORECASE)
 _NO_CONTRAST = re.compile(
     r"\W*((0|n|no|none|non(?!\W*ionic)|n/?a|nil|null|false|unknown|without|w/?o|plain|native?|unenhanced|noncontrast"
     r"|nein|kein|keine?s?|ohne|sans|sin|sem|senza|geen)\b(?!\.\d)|$)",
@@ -81,7 +77,6 @@ class Header(NamedTuple):
 def read_header(file: str) -> Header | None:
     """Return the header, with a fault if the file is damaged, or None if the file was never a DICOM instance."""
     name = os.path.basename(file)
-    named_as_image = _DICOM_SUFFIX.search(name) or _NUMBERED_NAME.search(name)
     try:
         stream, size_bytes = open_file(file)
         with stream:
@@ -89,10 +84,10 @@ def read_header(file: str) -> Header | None:
     except ScanRefusedError as refusal:
         return Header(file, "CT", fault=(refusal.reason, refusal.message))
     except READ_ERRORS as error:
-        return Header(file, "CT" if named_as_image else "", fault=read_fault(name, error))
+        return Header(file, "CT" if _IMAGE_NAME.search(name) else "", fault=read_fault(name, error))
     if isinstance(elements, Elements):
-        return _header(file, elements, size_bytes)
-    if named_as_image and not any(elements):
+        return _header(file, name, elements, size_bytes)
+    if _IMAGE_NAME.search(name) and not any(elements):
         return Header(file, "CT", fault=(Reason.UNREADABLE, f"{name} is empty or cut short."))
     return Header(file, fault=(Reason.UNREADABLE, f"{name} is not DICOM.")) if _DICOM_SUFFIX.search(name) else None
 
@@ -103,7 +98,7 @@ def read_fault(name: str, error: Exception) -> tuple[Reason, str]:
     return Reason.UNREADABLE, f"{name} cannot be read: {getattr(error, 'strerror', None) or 'it is damaged'}."
 
 
-def _header(file: str, elements: Elements, size_bytes: int) -> Header | None:
+def _header(file: str, name: str, elements: Elements, size_bytes: int) -> Header | None:
     values = elements.values
     charset = values.get("SpecificCharacterSet", b"")
 
@@ -111,18 +106,18 @@ def _header(file: str, elements: Elements, size_bytes: int) -> Header | None:
         return _text(values.get(keyword, b""), charset)
 
     sop_class = text("SOPClassUID") or text("MediaStorageSOPClassUID")
-    if sop_class == uid.MediaStorageDirectoryStorage:
+    if sop_class == standard.DICOMDIR_CLASS:
         return None
-    ct_image = sop_class in _CT_CLASSES or not sop_class
+    ct_image = sop_class in standard.CT_CLASSES or not sop_class
     modality = text("Modality")[:16] or ("CT" if ct_image else "")
     pixels, fault = None, None
     try:
         if modality == "CT" and (ct_image or elements.pixels_at):
-            pixels = _pixels(os.path.basename(file), elements, size_bytes)
+            pixels = _pixels(name, elements, size_bytes)
     except ScanRefusedError as refusal:
         fault = refusal.reason, refusal.message
     if modality != "CT" and not elements.pixels_at and not text("SeriesInstanceUID"):
-        fault = Reason.UNREADABLE, f"{os.path.basename(file)} names no series."
+        fault = Reason.UNREADABLE, f"{name} names no series."
     agents = [values.get("ContrastBolusAgent", b"")]
     agents += (item.get("CodeMeaning", b"") for item in values.get("ContrastBolusAgentSequence", ()))
     return Header(
@@ -150,17 +145,21 @@ def _pixels(name: str, elements: Elements, size_bytes: int) -> Pixels:
         )
     syntax, values = elements.transfer_syntax, elements.values
     rows, columns, samples, allocated, stored, signed = (
-        int.from_bytes(values.get(keyword, b"")[:2], "big" if syntax == uid.ExplicitVRBigEndian else "little")
+        int.from_bytes(values.get(keyword, b"")[:2], "big" if syntax == standard.BIG_ENDIAN else "little")
         for keyword in ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation")
     )
     frames = max(int(_number(values, "NumberOfFrames") or 1), 1)
     check_size(name, (frames, rows, columns))
+    stored = min(stored or allocated, allocated)
     pixels = Pixels(
         syntax, elements.body_at, elements.pixels_at, rows, columns, frames, samples or 1, allocated, stored, signed
     )
-    whole = elements.pixel_bytes >= pixels.size_bytes and pixels.at + pixels.size_bytes <= size_bytes
-    compressed = elements.pixel_bytes == _UNDEFINED_LENGTH or syntax == uid.DeflatedExplicitVRLittleEndian
-    if not (pixels.at and pixels.size_bytes and (whole or compressed)):
+    if syntax in standard.UNCOMPRESSED:  # the others show their size only when decoded
+        whole = pixels.size_bytes <= elements.pixel_bytes < standard.UNDEFINED_LENGTH
+        whole &= pixels.at + pixels.size_bytes <= size_bytes or syntax == standard.DEFLATED
+    else:
+        whole = True
+    if not (whole and pixels.at and pixels.size_bytes):
         raise ScanRefusedError(Reason.UNREADABLE, f"{name} is damaged or cut short.")
     return pixels
 
@@ -213,6 +212,9 @@ def _text(value: bytes, charset: bytes) -> str:
     value = value.strip(b" \0")
     if value.isascii() and b"\x1b" not in value:
         return value.decode()
+    from pydicom.charset import decode_bytes, python_encoding
+    from pydicom.valuerep import TEXT_VR_DELIMS
+
     encodings = [python_encoding.get(name, "latin-1") for name in charset.decode("latin-1").strip(" \0").split("\\")]
     return decode_bytes(value, encodings, TEXT_VR_DELIMS)
 

@@ -1,6 +1,5 @@
 """Decoding slices into Hounsfield units."""
 
-import io
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,23 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import uid
-from pydicom.encaps import generate_frames
-from pydicom.pixels import get_decoder
 
 from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.reasons import Reason
+from lungevaty.imaging.dicom import standard
 from lungevaty.imaging.dicom.elements import inflated
 from lungevaty.imaging.dicom.header import READ_ERRORS, Frame, Header, Pixels, read_fault
 from lungevaty.imaging.files import open_file
 from lungevaty.imaging.hounsfield import compact
 
-_END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
-_END_OF_JPEG = b"\xff\xd9"
-_FASTEST_PLUGIN = {  # none of them frees the GIL, so threads would not help
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
-}
 _MAX_FLAT_JUMP = 1 / 8  # of the rows, from one slice to the next
 
 
@@ -51,7 +42,8 @@ def read_slices(slices: Sequence[Slice]) -> NDArray[Any]:
         places[one.header.file][one.number] = place
     for file, wanted in places.items():
         pixels = slices[next(iter(wanted.values()))].pixels
-        for number, stored in _decode(file, pixels, sorted(wanted)):
+        numbers = sorted(wanted)
+        for number, stored in zip(numbers, _decode(file, pixels, numbers), strict=True):
             place = wanted[number]
             values = _rescaled(stored, slices[place].frame)
             if values.dtype != np.int16:
@@ -83,56 +75,24 @@ def _rescaled(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
     return compact(stored * slope + intercept)
 
 
-def _decode(file: str, pixels: Pixels, numbers: list[int]) -> Iterator[tuple[int, NDArray[Any]]]:
-    name, syntax = os.path.basename(file), uid.UID(pixels.transfer_syntax)
+def _decode(file: str, pixels: Pixels, numbers: list[int]) -> Iterator[NDArray[Any]]:
+    name = os.path.basename(file)
     try:
         stream, _ = open_file(file)
         with stream:
             content = stream.read()
+        if pixels.transfer_syntax == standard.DEFLATED:
+            content = inflated(content, pixels.body_at, pixels.at + pixels.size_bytes)
     except READ_ERRORS as error:
         raise ScanRefusedError(*read_fault(name, error)) from None
-    try:
-        decoder = get_decoder(syntax)
-    except NotImplementedError:
-        raise ScanRefusedError(Reason.UNREADABLE, f"{name} has the unknown transfer syntax {syntax:.64}.") from None
-    try:
-        if syntax.is_deflated:
-            content = inflated(content, pixels.body_at, pixels.at + pixels.size_bytes)
-        source: Any = memoryview(content)[pixels.at : pixels.at + pixels.size_bytes]
-        if syntax.is_encapsulated:
-            source = io.BytesIO(content)
-            source.seek(pixels.at)
-            _check_whole(content, pixels, syntax)
-        frames = decoder.iter_array(
-            source,
-            indices=numbers if len(numbers) < pixels.frames else None,
-            raw=True,
-            decoding_plugin=_FASTEST_PLUGIN.get(syntax, ""),
-            rows=pixels.rows,
-            columns=pixels.columns,
-            number_of_frames=pixels.frames,
-            samples_per_pixel=1,
-            bits_allocated=pixels.bits_allocated,
-            bits_stored=pixels.bits_stored or pixels.bits_allocated,
-            pixel_representation=pixels.signed,
-            photometric_interpretation="MONOCHROME2",
-            pixel_keyword="PixelData",
-        )
-        for number, (stored, _) in zip(numbers, frames, strict=True):
-            yield number, stored
-    except MemoryError:
-        raise
-    except Exception:  # each codec raises errors of its own kinds
-        raise ScanRefusedError(Reason.UNREADABLE, f"{name} cannot be decoded as {syntax.name}.") from None
+    if pixels.transfer_syntax not in standard.UNCOMPRESSED:
+        from lungevaty.imaging.dicom.compressed import decompress
 
-
-def _check_whole(content: bytes, pixels: Pixels, syntax: uid.UID) -> None:
-    """Raise if a compressed image stops early, because the JPEG codecs make up the rest without an error."""
-    if content.rfind(_END_OF_FRAGMENTS) < pixels.at:
-        raise EOFError
-    if syntax != uid.RLELossless:
-        stream = io.BytesIO(content)
-        stream.seek(pixels.at)
-        for frame in generate_frames(stream, number_of_frames=pixels.frames):
-            if _END_OF_JPEG not in frame.rstrip(b"\0")[-16:]:
-                raise EOFError
+        return decompress(name, content, pixels, numbers)
+    if len(content) < pixels.at + pixels.size_bytes:
+        raise ScanRefusedError(Reason.UNREADABLE, f"{name} is cut short.")
+    byte_order = ">" if pixels.transfer_syntax == standard.BIG_ENDIAN else "<"
+    dtype = f"{byte_order}{'i' if pixels.signed else 'u'}{pixels.bits_allocated // 8}"
+    frames = np.ndarray((pixels.frames, pixels.rows, pixels.columns), dtype, content, pixels.at)
+    spare_bits = pixels.bits_allocated - pixels.bits_stored  # they may hold an overlay
+    return (frames[number] << spare_bits >> spare_bits if spare_bits else frames[number] for number in numbers)

@@ -27,7 +27,7 @@ def find_gap(heights_mm: Floats) -> int | None:
 
 def even_step(heights_mm: Floats) -> float | None:
     """Return the step of evenly spaced slices, as the shortest decimal that their rounding allows, or else None."""
-    indices = np.arange(len(heights_mm))
+    indices = np.arange(len(heights_mm), dtype=np.float64)
     step_mm = float(_slope(indices, heights_mm))
     noise_mm = np.ptp(heights_mm - step_mm * indices)
     if noise_mm / 2 > max(ROUNDING_MM, step_mm / 10):
@@ -57,6 +57,6 @@ def travel(positions_mm: Floats, normal: Floats) -> Floats:
     return direction if drift_mm > 2 * ROUNDING_MM + distances_mm.max() else normal
 
 
-def _slope(x: NDArray[np.generic], y: Floats) -> Floats:
+def _slope(x: Floats, y: Floats) -> Floats:
     centred = x - np.mean(x)
     return centred @ (y - y.mean(axis=0)) / (centred @ centred)

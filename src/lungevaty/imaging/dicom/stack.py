@@ -96,7 +96,7 @@ def _ct_slices(series: Series) -> list[Slice]:
         raise ScanRefusedError(Reason.NOT_CT, "It holds no images.")
     if not (images := [one for one in images if not one.frame.localizer]):
         raise ScanRefusedError(Reason.LOCALIZER, "It is a localizer.")
-    if not (images := [one for one in images if one.pixels.samples == 1 and one.pixels.bits_allocated > 8]):
+    if not (images := [one for one in images if one.pixels.samples == 1 and one.pixels.bits_allocated in (16, 32)]):
         raise ScanRefusedError(Reason.NOT_HU, "Its images are 8-bit or in colour, which cannot hold Hounsfield units.")
     unscaled = [one for one in images if one.frame.intercept is None and one.frame.position_mm]
     if unscaled and any(one.frame.intercept for one in images):

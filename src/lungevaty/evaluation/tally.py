@@ -28,9 +28,16 @@ class Tally:
 
     def __call__(self, weights: Floats) -> list[Floats]:
         """Return a (cuts, resamples) array for each list of cuts, and last the (resamples,) total."""
-        running = self._matrix @ weights
-        np.cumsum(running, axis=0, out=running)
+        running = self.running(weights)
         return [*(running[rows] for rows in self._rows), running[-1]]
+
+    def running(self, weights: Floats) -> Floats:
+        binned = self._matrix @ weights
+        return np.cumsum(binned, axis=0, out=binned)
+
+    def pickers(self) -> list[sparse.csr_array]:
+        """Return, for each list of cuts, the matrix that picks its sums out of `running`."""
+        return [summing_matrix(np.arange(len(rows)), rows, (len(rows), self._matrix.shape[0])) for rows in self._rows]
 
 
 def just_above(values: Floats) -> Floats:

@@ -1,0 +1,24 @@
+"""Options of the commands that read predictions and outcomes."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+OutcomesOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--outcomes", metavar="F", help="A table of scan_id, event and days, unless the predictions hold them."
+    ),
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="OURS=YOURS", help="Name a column, as in score_1=prob_1y. Repeatable."),
+]
+
+
+def column_pairs(columns: list[str] | None) -> list[tuple[str, str]]:
+    parts = [column.partition("=") for column in columns or ()]
+    if not all(all(part) for part in parts):
+        raise typer.BadParameter("write it as OURS=YOURS", param_hint="--column")
+    return [(ours.strip().lower(), theirs) for ours, _, theirs in parts]

@@ -36,3 +36,8 @@ class MaskScheme(Choice):
 class Convention(Choice):
     STANDARD = "standard"
     SYBIL = "sybil"
+
+
+class DateOrder(StrEnum):
+    DAY_FIRST = "day-first"
+    MONTH_FIRST = "month-first"

@@ -22,6 +22,7 @@ COLUMNS = (
     *("scan_id", "patient_id", "path", "series_uid", "split", "event", "days"),
     *("lobe", "side", "mask", "mask_scheme", "nodules", "files"),
 )
+SPLITS = ("train", "dev", "test")
 MAX_DAYS = 100 * DAYS_PER_YEAR
 
 _SIDES = {name: side for side in Side for name in (side.name.lower(), side.name[0].lower(), str(side.value))}

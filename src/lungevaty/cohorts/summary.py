@@ -1,0 +1,30 @@
+"""What a cohort came to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from lungevaty.core.outcome import six_year_label
+from lungevaty.core.scan import Scan
+
+
+@dataclass(frozen=True, eq=False)
+class CohortSummary:
+    splits: pd.DataFrame  # by split: people, scans, and cancers (scans followed by one within six years)
+    left_out: pd.DataFrame
+    notes: list[str]
+
+
+def count_splits(scans: Sequence[Scan]) -> pd.DataFrame:
+    rows = [(scan.split, scan.patient_id, scan.outcome.event, scan.outcome.days) for scan in scans if scan.outcome]
+    frame = pd.DataFrame(rows, columns=["split", "patient", "event", "days"])
+    frame["cancer"] = six_year_label(frame["event"], frame["days"])[0]
+    return frame.groupby("split").agg(
+        people=("patient", "nunique"), scans=("patient", "size"), cancers=("cancer", "sum")
+    )
+
+
+def beside(manifest: Path, name: str) -> Path:
+    return manifest.with_name(f"{manifest.stem}.{name}{manifest.suffix}")

@@ -19,8 +19,8 @@ def yearly_labels(event: ArrayLike, days: ArrayLike, rule: LabelRule) -> tuple[N
     `cumulative`: a cancer is 1 from the year of its diagnosis on. Other scans count in the years followed to their end.
     `sybil`: years count up to the one in which follow-up ended, so a cancer is 1 in that year alone.
     """
-    cancer, last = (column[:, None] for column in six_year_label(event, days))
-    year = np.arange(YEARS)
+    cancers, last_years = six_year_label(event, days)
+    cancer, last, year = cancers[:, None], last_years[:, None], np.arange(YEARS)
     target = cancer & (year >= last)
     if rule == LabelRule.SYBIL:
         return target, year <= last

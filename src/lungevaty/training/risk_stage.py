@@ -26,7 +26,7 @@ from lungevaty.training.stage import DivergedError, EpochReport, Stage
 
 
 class RiskStage(Stage):
-    """Keeps `last_scores` on dev, and for the best epoch `best_scores`, `best_epoch`, `best_sum` and `best/` weights."""
+    """Keeps `last_scores` on dev, and the best epoch's `best_scores`, `best_epoch`, `best_sum` and `best/` weights."""
 
     config: FinetuneConfig
     network: RiskNetwork
@@ -41,7 +41,7 @@ class RiskStage(Stage):
         processes: Processes,
     ) -> None:
         self.targets, self.counts = yearly_labels(*outcomes_of(examples), config.labels)
-        self.cancer = self.targets.any(axis=1)
+        self.cancer = self.targets[:, -1]
         if self.cancer.all() or not self.counts[~self.cancer].any():
             raise InputError(
                 f"The train split ({describe(examples)}) needs cancer-free scans with a year of follow-up."

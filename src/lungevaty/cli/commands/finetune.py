@@ -1,4 +1,4 @@
-"""lungevaty finetune"""
+"""`lungevaty finetune`."""
 
 from pathlib import Path
 from typing import Annotated

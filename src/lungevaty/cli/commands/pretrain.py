@@ -1,4 +1,4 @@
-"""lungevaty pretrain"""
+"""`lungevaty pretrain`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,0 +1,17 @@
+"""`lungevaty experiment`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def experiment(config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="What to compare.")]) -> None:
+    """Train LungEvaty and Sybil under the paper's three kinds of supervision, and compare them.
+
+    Run it again to resume. For several GPUs, start it with `torchrun -m lungevaty`.
+    """
+    from lungevaty.experiment.supervision import run_experiment
+
+    if evaluation := run_experiment(config):
+        print(evaluation.table_1)

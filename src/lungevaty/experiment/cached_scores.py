@@ -1,0 +1,18 @@
+"""Predictions from the sample cache, which spares reading and segmenting the scans once for every model."""
+
+from collections.abc import Iterator, Sequence
+
+from lungevaty.core.prediction import Prediction, Refusal
+from lungevaty.core.scan import Scan
+from lungevaty.inference.model import Model
+from lungevaty.store.cache import SampleCache
+
+
+def score_cached(model: Model, scans: Sequence[Scan], cache: SampleCache) -> Iterator[Prediction | Refusal]:
+    """Yield one result for each scan. One that `preprocess` refused is refused for the same reason."""
+    for scan in scans:
+        entry = cache.entry_for(scan)
+        if entry and entry.reason:
+            yield Refusal(scan, entry.reason, entry.message)
+        else:
+            yield model.score(cache.load(scan.scan_id), scan, segmenter="cache")

@@ -6,55 +6,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungevaty.core.anatomy import Side
-from lungevaty.core.geometry import bounding_box
-from lungevaty.imaging.segmentation.morphology import Mask, Parts, between, dilate, erode, flood, shadow
-from lungevaty.imaging.segmentation.seeds import AERATED_HU, Seeds, find_seeds
+from lungevaty.core.geometry import Box, bounding_box
+from lungevaty.imaging.segmentation.filling import filled
+from lungevaty.imaging.segmentation.morphology import Mask, dilate, erode, flood
+from lungevaty.imaging.segmentation.seeds import AERATED_HU, GAS_HU, Seeds, find_seeds
 from lungevaty.imaging.segmentation.torso import Torso
 
 _OTHER_AIR = len(Side) + 1
-_HAZY_HU = -275  # ground glass, and lung that shares its voxel with the diaphragm
-_HAZY_REACH_MM = 6.5
+_GROUND_GLASS_HU = -350
+_RIM_HU = -250  # lung that shares its voxel with a wall
+_WALL_MM = 4.5
+_RECESS_MM = 20.0
+_RIM_MM = 6.5
 _MIDLINE_MM = 30.0  # either lung may reach this far across the middle, behind the heart
-_VESSEL_MM = 4.5
 
 
 def label_lungs(torso: Torso) -> NDArray[np.uint8]:
     """Return right and left lung, numbered as Side, on the torso's grid."""
+    lungs = np.zeros(torso.hu.shape, dtype=np.uint8)
     seeds = find_seeds(torso)
-    labels = _sides(torso, seeds)
-    labels[seeds.other] = _OTHER_AIR
-    stages = [
-        (torso.body & (torso.hu < seeds.clear_hu), math.inf),
-        (torso.body & (torso.hu < AERATED_HU), 10),
-        (torso.body & (torso.hu < _HAZY_HU), max(torso.steps(_HAZY_REACH_MM))),
-    ]
-    labels = flood(labels, stages)
-    lungs = np.zeros_like(labels)
-    for side in Side:
-        lung = labels == side
-        if box := bounding_box(dilate(lung, [step + 1 for step in torso.steps(_VESSEL_MM)])):
-            lungs[box][_filled(lung[box], side, torso.steps(_VESSEL_MM))] = side
+    if box := bounding_box(seeds.lung):
+        labels = _sides(torso, seeds.lung, box)
+        labels[seeds.other] = _OTHER_AIR
+        labels = flood(labels, _stages(torso, seeds))
+        for side in Side:
+            lungs[filled(labels == side.value, side, torso)] = side
     return lungs
 
 
-def _sides(torso: Torso, seeds: Seeds) -> NDArray[np.uint8]:
-    """Label the lung seeds by side, from the back, where the spine keeps the lungs apart, to the front."""
-    slices, rows, _ = bounding_box(seeds.lung)
-    columns = np.arange(torso.hu.shape[2])
-    leftwards_mm = (columns - np.average(columns, weights=torso.body[slices].sum(axis=(0, 1)))) * torso.grid.spacing_mm[
-        2
+def _stages(torso: Torso, seeds: Seeds) -> list[tuple[Mask, float]]:
+    """Return where the seeds may spread, and how far. A thin wall looks like haze, so thin haze stops them soon."""
+    ground_glass, width = torso.body & (torso.hu < _GROUND_GLASS_HU), [max(1, step) for step in torso.steps(_WALL_MM)]
+    seen = torso.body | (torso.hu > GAS_HU)  # the outline's bridges may cut off a sliver of lung
+    return [
+        (seeds.clear, math.inf),
+        (seen & (torso.hu < AERATED_HU), max(torso.steps(_RECESS_MM))),
+        (torso.body & (torso.hu < _RIM_HU), max(torso.steps(_RIM_MM))),
+        (dilate(erode(ground_glass, width), width), math.inf),
     ]
-    by_position = seeds.lung * np.where(leftwards_mm > 0, Side.LEFT, Side.RIGHT).astype(np.uint8)
-    certain = by_position * (np.abs(leftwards_mm) > _MIDLINE_MM)
-    certain[:, : (rows.start + rows.stop) // 2] = 0
-    reached = flood(certain, [(seeds.lung, math.inf)])
+
+
+def _sides(torso: Torso, seeds: Mask, box: Box) -> NDArray[np.uint8]:
+    """Label the lung seeds by side, from the back, where the spine keeps the lungs apart, to the front."""
+    columns = np.arange(seeds.shape[2])
+    midline = np.average(columns, weights=torso.body[box[0]].sum(axis=(0, 1)))
+    left_mm = (columns - midline) * torso.grid.spacing_mm[2]
+    by_position = seeds * np.where(left_mm > 0, Side.LEFT, Side.RIGHT).astype(np.uint8)
+    certain = by_position * (np.abs(left_mm) > _MIDLINE_MM)
+    certain[:, : (box[1].start + box[1].stop) // 2] = 0
+    reached = flood(certain, [(seeds, math.inf)])
     return np.where(reached > 0, reached, by_position)
-
-
-def _filled(lung: Mask, side: Side, vessel_steps: list[int]) -> Mask:
-    """Add the vessels, and tumours and consolidation, even where they lie against the ribs.
-
-    Those have lung above them, below them and towards the midline. The diaphragm, heart and hilum do not.
-    """
-    lung = erode(dilate(lung, vessel_steps), vessel_steps)
-    return between(lung, 0) & shadow(lung, 2, backwards=side is Side.RIGHT)

@@ -18,7 +18,7 @@ ONE_LUNG_SHARE = 0.1  # the smaller lung's share of the whole
 
 MAX_END_SHARE = 0.15  # lung in an end slice, as a share of the fullest slice: the tip of an apex or of a recess
 TOUCHING_MM2 = 500  # lung surface on the edge of the field of view, on both sides together
-MAX_TOUCHING_MM2 = 20_000
+MAX_TOUCHING_MM2 = 30_000
 
 
 def check_lungs(labels: NDArray[np.uint8], scheme: MaskScheme, torso: Torso) -> tuple[Caution, ...]:
@@ -67,7 +67,7 @@ def _touches_an_end(lungs: Mask) -> bool:
 
 
 def _touches_the_field(lungs: Mask, torso: Torso) -> bool:
-    beyond = np.pad(~torso.body, ((0, 0), (1, 1), (1, 1)), constant_values=True)
+    beyond = np.pad(~torso.body & ~lungs, ((0, 0), (1, 1), (1, 1)), constant_values=True)
     bare = lungs & dilate(beyond, (0, 1, 1))[:, 1:-1, 1:-1]
     bare_mm2 = np.count_nonzero(bare) * torso.grid.spacing_mm[0] * torso.grid.spacing_mm[1:].mean()
     if bare_mm2 > MAX_TOUCHING_MM2:

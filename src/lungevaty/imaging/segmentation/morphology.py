@@ -30,11 +30,15 @@ def erode(mask: Mask, steps: Sequence[int]) -> Mask:
 
 def shadow(mask: Mask, axis: int, backwards: bool = False) -> Mask:
     """Mark everything at or after the mask's first voxel on each line along an axis, or up to its last."""
-    shaded = mask.swapaxes(0, axis).copy()
-    planes = shaded[::-1] if backwards else shaded
+    if axis == 2:  # planes across the last axis are scattered in memory, but its lines are quick to search
+        order = np.arange(mask.shape[2], dtype=np.int16)[:: -1 if backwards else 1]
+        first = (mask[:, :, ::-1] if backwards else mask).argmax(axis=2, keepdims=True).astype(np.int16)
+        return (order >= first) & mask.any(axis=2, keepdims=True)
+    shaded = mask.copy()
+    planes = shaded.swapaxes(0, axis)[:: -1 if backwards else 1]
     for index in range(1, len(planes)):
         planes[index] |= planes[index - 1]
-    return shaded.swapaxes(0, axis)
+    return shaded
 
 
 def between(mask: Mask, axis: int) -> Mask:

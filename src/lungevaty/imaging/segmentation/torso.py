@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungevaty.core.errors import ScanRefusedError
-from lungevaty.core.geometry import Box, Grid, Shape, bounding_box
+from lungevaty.core.geometry import Grid, Shape, bounding_box
 from lungevaty.core.reasons import Reason
 from lungevaty.core.volume import Volume
 from lungevaty.imaging.segmentation.morphology import Mask, Parts, between, dilate, erode
@@ -26,9 +26,9 @@ class Torso:
         """Return how many whole voxels along each axis fit in a distance."""
         return [int(reach_mm / spacing) for spacing in self.grid.spacing_mm]
 
-    def cropped(self, box: Box) -> "Torso":
-        hu = self.hu[box].copy()
-        return Torso(hu, self.body[box].copy(), self.grid.subgrid(hu.shape, [side.start for side in box]))
+    @property
+    def pixel_mm2(self) -> float:
+        return float(self.grid.spacing_mm[1:].prod())
 
 
 def find_torso(volume: Volume) -> Torso:
@@ -42,10 +42,11 @@ def find_torso(volume: Volume) -> Torso:
     shell = [0, *(round(_COUCH_SHELL_MM / 2 / spacing) for spacing in grid.spacing_mm[1:])]
     solid = dilate(Parts(erode(hu > TISSUE_HU, shell)).largest(), shell)
     body = between(solid, 1) | between(solid, 2)
-    box = bounding_box(body)
+    box = bounding_box(dilate(body.any(axis=0, keepdims=True), [2 * step for step in shell]))
     if box is None:
         raise ScanRefusedError(Reason.NO_LUNGS, "The scan shows no body.")
-    return Torso(hu, body, grid).cropped((slice(0, len(hu)), box[1], box[2]))
+    hu, body = hu[:, box[1], box[2]].copy(), body[:, box[1], box[2]].copy()
+    return Torso(hu, body, grid.subgrid(hu.shape, (0, box[1].start, box[2].start)))
 
 
 def _block_means(hu: NDArray[np.int16] | NDArray[np.float32], block: Shape) -> NDArray[np.float32]:

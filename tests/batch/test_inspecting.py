@@ -61,13 +61,23 @@ def test_a_clean_export_ends_with_status_0(tmp_path, run):
     assert (finished.status, "is a folder" in finished.err) == (1, True)
 
 
+def test_a_manifest_of_ones_own_is_checked_row_by_row(tmp_path):
+    export(tmp_path / "ct")
+    (tmp_path / "mine.csv").write_text("scan_id,path,site\nb,gone,north\na,ct,south\n")
+    assert len(inspect(tmp_path / "mine.csv", tmp_path / "m.csv").scans) == 1
+    assert table(tmp_path / "m.csv")[["scan_id", "path", "site", "inspect_reason"]].to_numpy().tolist() == [
+        ["b", "gone", "north", "not_found"],
+        ["a", "ct", "south", ""],
+    ]
+
+
 def test_names_that_are_not_utf_8_survive_the_manifest(tmp_path):
     latin = tmp_path / "tree" / os.fsdecode(b"M\xfcller")
     export(latin, PatientID="A")
     export(latin / "second", PatientID="B")[30].write_bytes(b"")
     (latin / "second" / "0031.dcm").rename(latin / "second" / os.fsdecode(b"\xe9.dcm"))
-    found = inspect(tmp_path / "tree", tmp_path / "m.csv")
-    assert "\\udce9.dcm" in found.refusals[0].message
+    inspect(tmp_path / "tree", tmp_path / "m.csv")
+    assert "\\udce9.dcm" in table(tmp_path / "m.csv").inspect_message[1]
     assert_same(read_scan(read_manifest(tmp_path / "m.csv")[0]))
 
 

@@ -17,6 +17,7 @@ from lungevaty.core.reasons import Reason
 from lungevaty.inference.predict import predict
 from lungevaty.store.cache import SampleCache
 from lungevaty.store.journal import Journal
+from lungevaty.store.manifest import read_manifest
 from tests.support.batches import Faults, has_ended, running, wait_for, write_chests
 from tests.support.models import TINY_RECIPE, tiny_model_folder
 
@@ -76,6 +77,13 @@ def test_a_crashing_decoder_is_blamed_on_its_scan_alone(batch, faults, tmp_path)
     assert "Segmentation fault" in message
     faults.disarm("crash")
     assert batch.finish(tmp_path / "out").skipped == SCANS - 1
+
+
+def test_a_crash_while_adding_outputs_costs_no_score(batch, faults, tmp_path):
+    scan = read_manifest(batch.manifest)[0]
+    first = predict(scan, batch.model, tmp_path / "out")
+    faults.arm("crash", "scan-0")
+    assert predict(scan, batch.model, tmp_path / "out", embeddings=True).table.equals(first.table)
 
 
 def test_a_killed_worker_costs_nothing(batch, faults, tmp_path):

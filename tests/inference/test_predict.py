@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -149,6 +150,13 @@ def test_results_inside_the_input_are_not_taken_for_input(model, tmp_path):
     write_dicom_series(tmp_path, small_phantom(0).volume)
     summaries = [predict(tmp_path, model, tmp_path / "results", attention=True) for _ in range(2)]
     assert [(summary.done, summary.skipped, summary.refusals) for summary in summaries] == [(1, 0, ()), (1, 1, ())]
+
+
+def test_file_names_that_are_not_utf8_get_their_rows(run, model, tmp_path):
+    write_chest(tmp_path / "in" / os.fsdecode("Müller.nii".encode("latin-1")), 0)
+    (tmp_path / "in" / os.fsdecode("bäd.nii".encode("latin-1"))).write_text("not an image")
+    assert run("predict", tmp_path / "in", "--model", model, "--out", tmp_path, "--report").status == 3
+    assert sorted(table_in(tmp_path)["reason"]) == ["", "unreadable"]
 
 
 def test_someone_elses_table_and_a_missing_model_change_nothing(run, model, tmp_path):

@@ -52,12 +52,15 @@ def exchange_with_orthanc(folder, series):
     with serve_command(*options, *peers, log=folder / "serve.log") as (_, service), http(service) as ours:
         config = {
             "StorageDirectory": str(folder / "orthanc"),
+            "SyncStorageArea": False,
             "HttpPort": HTTP_PORT,
             "DicomPort": DICOM_PORT,
             "DicomModalities": {"lungevaty": ["LUNGEVATY", "127.0.0.1", service.dicom_port]},
         }
         (folder / "orthanc.json").write_text(json.dumps(config))
-        process = subprocess.Popen([ORTHANC, f"--logfile={folder / 'orthanc.log'}", folder / "orthanc.json"])
+        process = subprocess.Popen(
+            [ORTHANC, f"--logfile={folder / 'orthanc.log'}", folder / "orthanc.json"], env={"TCP_NODELAY": "1"}
+        )
         try:
             _send_and_fetch(
                 httpx.Client(base_url=f"http://127.0.0.1:{HTTP_PORT}", trust_env=False, timeout=180),

@@ -35,8 +35,10 @@ def test_fifty_submissions_and_a_kill_end_each_accepted_job_once(tmp_path):
         assert send(service, study[:1]) == [0xA700]
 
         accepted = [answer.json()["id"] for answer in answers if answer.status_code == 202]
-        faults.arm("hang", client.get("/jobs").json()[LIMIT // 2]["id"])
-        wait_for(lambda: client.get("/health").json()["unfinished_jobs"] < LIMIT - 1)
+        faults.hanging_worker()
+        waiting = [job["id"] for job in client.get("/jobs").json() if job["state"] == "queued"]
+        faults.arm("hang", waiting[LIMIT // 2])  # frees the first job, and stops the queue further on
+        wait_for(lambda: client.get("/health").json()["unfinished_jobs"] < LIMIT)
         assert set(send(service, study)) == {0}
         before = {job["id"]: job for job in client.get("/jobs").json() if job["state"] == "done"}
         workers = psutil.Process(process.pid).children()

@@ -112,14 +112,14 @@ def test_http_ark_dicom_and_the_command_agree(site, tmp_path):
 
 def test_a_refusal_is_delivered_a_whole_study_follows_it_and_repeats_add_nothing(site, tmp_path):
     files = write_study(tmp_path / "ct", 2)
-    send(site.service, files[:3])
+    send(site.service, files[:1])
     refused = dicom_job(site, "p2", "refused")
     report, picture = site.pacs.of("p2")
     assert f"Not scored (too_few_slices): {refused['result']['message']}" in texts_in(report)
     assert not numbers_in(report)
     assert site.client.get(f"/jobs/{refused['id']}/report").status_code == 404
 
-    send(site.service, files[3:])
+    send(site.service, files[1:])
     scored = dicom_job(site, "p2")
     delivered, jobs = list(site.pacs.of("p2")), len(site.client.get("/jobs").json())
     assert (scored["id"], bool(numbers_in(delivered[-2]))) == (refused["id"], True)

@@ -1,5 +1,6 @@
 """Batches on a Dask cluster. A scan stays on one machine from file to result, so no image crosses the network."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor
@@ -29,6 +30,8 @@ def connect(address: str) -> Iterator["ClusterRunner"]:
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {address}: {error}") from None
     with client:  # closing it makes the scheduler drop our unfinished tasks
+        if not client.nthreads():
+            print("Waiting for a Dask worker to join.", file=sys.stderr)
         try:
             yield ClusterRunner(client.get_executor(pure=False))
         except CancelledError:

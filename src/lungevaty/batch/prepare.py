@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from lungevaty.batch.hardware import own_device
-from lungevaty.core.errors import InputError
+from lungevaty.core.errors import InputError, ScanRefusedError
 from lungevaty.core.options import Precision, SegmenterName
+from lungevaty.core.reasons import Reason
 from lungevaty.core.recipe import AnyRecipe
 from lungevaty.core.sample import Sample
 from lungevaty.core.scan import Scan
@@ -22,18 +25,29 @@ from lungevaty.preprocessing.prepare import prepare_sample
 def prepare_scan(scan: Scan, recipe: AnyRecipe, segmenter: SegmenterSettings) -> Sample:
     """Read a scan, find its lungs and apply the recipe. Raises ScanRefusedError."""
     volume, lungs = read_with_lungs(scan, segmenter)
-    nodules = read_nodules(scan.nodules, scan, volume) if scan.nodules else None
+    with _blaming_the_files():
+        nodules = read_nodules(scan.nodules, scan, volume) if scan.nodules else None
     return prepare_sample(volume, lungs, recipe, nodules)
 
 
 def read_with_lungs(scan: Scan, segmenter: SegmenterSettings) -> tuple[Volume, LungMask]:
     """Return the scan's voxels, with its own mask or else the segmenter's."""
-    volume = read_scan(scan)
-    if scan.mask:
-        return volume, read_lung_mask(scan.mask, scan.mask_scheme, volume)
+    with _blaming_the_files():
+        volume = read_scan(scan)
+        if scan.mask:
+            return volume, read_lung_mask(scan.mask, scan.mask_scheme, volume)
     if segmenter.name is not SegmenterName.BUILTIN:  # which needs neither a GPU nor torch
         segmenter = replace(segmenter, device=own_device(segmenter.device))
     return volume, find_lungs(volume, segmenter)
+
+
+@contextmanager
+def _blaming_the_files() -> Iterator[None]:
+    """Any other OSError, such as a full disk, stops the whole batch."""
+    try:
+        yield
+    except OSError as error:
+        raise ScanRefusedError(Reason.UNREADABLE, f"A file cannot be read: {error.strerror or error}.") from error
 
 
 def segmenter_settings(

@@ -90,7 +90,8 @@ class _Worker:
             self.stop()
             raise WorkerLostError(f"It was not finished after {self._time_limit_s:g} seconds.") from None
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise _WorkerDiedError(self.stop()) from None
+            how = self.stop()
+            raise (CancelledError() if self._retired else _WorkerDiedError(how)) from None
         if error:
             raise error
         return result

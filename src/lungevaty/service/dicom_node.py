@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pydicom.uid import AllTransferSyntaxes
-from pynetdicom import AE, AllStoragePresentationContexts, VerificationPresentationContexts, evt
+from pynetdicom import AE, VerificationPresentationContexts, _config, evt
 from pynetdicom.events import Event
 
 from lungevaty.batch.tasks import digest
@@ -22,21 +21,16 @@ MOST_ASSOCIATIONS = 64
 LARGEST_PDU_BYTES = 1 << 20
 
 
-# The acceptor's order decides, and no sender should be made to compress with loss.
-_TRANSFER_SYNTAXES = sorted(
-    AllTransferSyntaxes, key=lambda uid: (uid.is_compressed, "Lossless" not in uid.name, uid.is_implicit_VR)
-)
-
-
 @contextmanager
 def dicom_node(jobs: JobQueue, settings: ServiceSettings, port: int) -> Iterator[int]:
     """Listen in the background, and yield the port that was bound."""
     node = AE(settings.ae_title)
     node.require_called_aet = True
     node.maximum_associations, node.maximum_pdu_size = MOST_ASSOCIATIONS, LARGEST_PDU_BYTES
-    # Every kind of object: a PACS sends whole studies, and may retry one for ever if a dose report is rejected.
-    for context in [*VerificationPresentationContexts, *AllStoragePresentationContexts]:
-        node.add_supported_context(str(context.abstract_syntax), _TRANSFER_SYNTAXES)
+    node.supported_contexts = VerificationPresentationContexts
+    # Take any object in the sender's first choice of encoding: a PACS sends whole studies, and may retry one for ever
+    # if a part is rejected. Listing the kinds instead would also cost 0.1 s an association, to copy the list.
+    _config.UNRESTRICTED_STORAGE_SERVICE = True
     server: Any = node.start_server(
         (settings.dicom_host, port),
         block=False,

@@ -1,5 +1,6 @@
 """What worker processes do for a job, before and after the network. Only they open a stranger's files."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,7 +39,8 @@ def publish(job: Job, result: Scored | Refusal) -> Path | None:
     """Write the report page and, for a study that came to the DICOM node, DICOM objects. Return the latter's folder."""
     if isinstance(result, Scored) and result.overview:
         write_text(job.report, scan_page(result.prediction, result.overview))
-    return _publish_dicom(job, result) if job.is_dicom else None
+    with warnings.catch_warnings(action="ignore"):  # those about malformed headers would put their values in the log
+        return _publish_dicom(job, result) if job.is_dicom else None
 
 
 def _publish_dicom(job: Job, result: Scored | Refusal) -> Path:

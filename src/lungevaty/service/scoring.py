@@ -63,7 +63,7 @@ class JobScorer:
         outcome = result.prediction if isinstance(result, Scored) else result
         published: Any = result_or_refusal(outcome.scan, self.workers.submit(publish, job, result))
         if isinstance(published, Refusal):
-            log.error("Job %s has no report: %s", job.id, published.message)
+            log.error("Job %s has no report: %s", job.id, published.message.partition(":")[0])  # may quote a header
             published = None
         row = result_row(outcome) | {"source": "dicom" if job.is_dicom else "upload", **outcome.scan.extra}
         self.jobs.finish(job, row, published)

@@ -24,7 +24,7 @@ def result_row(result: Prediction | Refusal) -> Row:
     """Return the cells that a result fills, as plain JSON values."""
     row = scan_cells(result.scan)
     if isinstance(result, Refusal):
-        return row | {"status": "refused", "reason": result.reason.value, "message": result.message}
+        return row | {"status": "refused", "reason": result.reason.value, "message": _valid_utf8(result.message)}
     row |= {"status": "scored", "warnings": ";".join(result.warnings)}
     row |= zip(SCORES, map(_cell, result.scores), strict=True)
     if result.risks:
@@ -33,9 +33,13 @@ def result_row(result: Prediction | Refusal) -> Row:
 
 
 def scan_cells(scan: Scan) -> Row:
-    # A file name need not be valid UTF-8, but a table must.
-    source = str(scan.path or "").encode(errors="backslashreplace").decode()
+    source = _valid_utf8(str(scan.path or ""))
     return {"scan_id": scan.scan_id, "patient_id": scan.patient_id, "source": source, "series_uid": scan.series_uid}
+
+
+def _valid_utf8(text: str) -> str:
+    """A file name need not be, but a table must."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _cell(value: float) -> float | None:

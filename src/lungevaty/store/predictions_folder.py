@@ -1,6 +1,7 @@
 """The folder that `predict` writes to. Its journal is the record, and predictions.csv is made from that."""
 
 import json
+import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,8 @@ from lungevaty.store.scan_outputs import Output, thumbnail_path
 if TYPE_CHECKING:
     import pandas as pd
 
+log = logging.getLogger(__name__)
+
 TABLE_NAME = "predictions.csv"
 EARLIER_TABLE_NAME = "earlier_predictions.csv"
 
@@ -26,6 +29,7 @@ class PredictionsFolder:
         self._set_aside = Journal(path / ".journal" / "earlier")  # by fingerprint
         self._settings_file = path / "settings.json"
         self._calibrated = False
+        self._had_outputs = any((path / output).exists() for output in Output)
         if (path / TABLE_NAME).exists() and not self._settings_file.exists():
             raise InputError(f"{path} already holds a {TABLE_NAME} that no run here wrote. Name another folder.")
 
@@ -51,6 +55,10 @@ class PredictionsFolder:
         return all(is_current and output.path(self.path, scan_id).exists() for output in outputs)
 
     def record(self, fingerprint: str, row: Row) -> None:
+        earlier = self._journal.records.get(row["scan_id"])
+        if row["status"] == "refused" and earlier and _scored([earlier]):
+            log.warning("%s keeps its scores, but its files were not made: %s", row["scan_id"], row["message"])
+            return
         self._journal.append(row["scan_id"], {"fingerprint": fingerprint, "row": row})
 
     def make_current(self, scan_id: str, result: Record | None) -> None:
@@ -60,8 +68,9 @@ class PredictionsFolder:
             return
         if current and _scored([current]):
             self._set_aside.append(current["fingerprint"], current)
-        for file in [thumbnail_path(self.path, scan_id), *(output.path(self.path, scan_id) for output in Output)]:
-            file.unlink(missing_ok=True)
+        if self._had_outputs:
+            for file in [thumbnail_path(self.path, scan_id), *(output.path(self.path, scan_id) for output in Output)]:
+                file.unlink(missing_ok=True)
         if current or result:
             self._journal.append(scan_id, result)
 

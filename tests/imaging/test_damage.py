@@ -76,6 +76,16 @@ def test_half_a_compressed_image_in_a_sound_file(tmp_path, syntax, ending):
     assert_names(tmp_path, file.name)
 
 
+@pytest.mark.parametrize(("offset", "value"), [(4, 200), (13, 1), (14, 0)], ids=["precision", "segment", "marker"])
+def test_jpeg_headers_that_would_crash_the_codec(tmp_path, offset, value):
+    file = export(tmp_path)[30]
+    transcode([file], uid.JPEGLosslessSV1)
+    content = bytearray(file.read_bytes())
+    content[content.index(b"\xff\xc3") + offset] = value
+    file.write_bytes(content)
+    assert_names(tmp_path, file.name)
+
+
 def test_blank_slices_at_the_ends_are_padding(tmp_path):
     padded = Volume(chest().hu.copy(), chest().grid)
     padded.hu[[0, 1, -1]] = -1024

@@ -23,7 +23,7 @@ def write_dicom_series(folder: Path, volume: Volume, **tags: Any) -> list[Path]:
     image = Dataset()
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
-    header: dict[str, Any] = {
+    header: dict[Any, Any] = {
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": CTImageStorage,
         "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],

@@ -20,7 +20,7 @@ from lungevaty.imaging.dicom.choice import choose
 from lungevaty.imaging.dicom.header import read_header
 from lungevaty.imaging.dicom.series_reading import NO_SCAN_MESSAGE
 from lungevaty.imaging.dicom.studies import Catalogue, Series, Study
-from lungevaty.imaging.files import Obstacle, archive_of, walk
+from lungevaty.imaging.files import Obstacle, archive_of, valid_utf8, walk
 from lungevaty.imaging.hounsfield import check_not_mask
 from lungevaty.imaging.reading import check_chest_sized
 from lungevaty.imaging.volume_files import is_volume_file, open_volume_file
@@ -141,7 +141,7 @@ def _take_volume_file(path: str, found: Discovery) -> bool:
     try:
         file = open_volume_file(Path(path))
         if file.first_slice().min() >= 0:  # a CT has air in its first slice, so no more of it is read
-            check_not_mask(os.path.basename(path), file.voxels())
+            check_not_mask(file.voxels())
         check_chest_sized(file)
         found.scans.append(scan)
     except ScanRefusedError as refusal:
@@ -184,6 +184,8 @@ def _scan_of_series(study: Study, series: Series, files_under: Counter[str], wit
     files = [header.file for header in series.headers]
     files += [stray.file for stray in (series.damaged + series.nearby if with_strays else series.damaged)]
     path = _common_path(files)
+    while valid_utf8(path) != path:  # the list of files can hold such names, and a manifest cannot
+        path = os.path.dirname(path)
     alone = files == [path] or files_under[path] == len(files)
     first = series.headers[0]
     return Scan(

@@ -84,6 +84,11 @@ def archive_of(name: str) -> str:
     return folder if os.path.isfile(folder) else ""
 
 
+def valid_utf8(text: str) -> str:
+    """Escape the bytes of a file name that are not UTF-8, which no table can hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def _walk_disk(top: str, seen_folders: set[tuple[int, int]]) -> Iterator[str | Obstacle]:
     pending = [top]
     while pending:

@@ -13,6 +13,17 @@ _MIN_SHARE = 0.01  # of the voxels, in each range
 _MAX_MASK_CHANGES = 0.25  # the share of labelled voxels whose neighbour has another label; an image has more
 
 
+def rescaled(stored: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:
+    """Return stored * slope + intercept, compact, and without the float64 copy that would quadruple memory."""
+    if stored.dtype.kind in "iu" and slope == 1 and intercept.is_integer():
+        bounds = int(stored.min()) + intercept, int(stored.max()) + intercept, intercept
+        if max(map(abs, bounds)) < 2**15:
+            return np.add(stored, int(intercept), dtype=np.int16, casting="unsafe")  # a wrap in the cast undoes itself
+    values = np.multiply(stored, slope, dtype=np.float32)
+    values += intercept
+    return compact(values)
+
+
 def compact(values: NDArray[Any]) -> NDArray[Any]:
     """Return int16 if that is exact, and else float32."""
     if values.dtype == np.int16:
@@ -22,13 +33,13 @@ def compact(values: NDArray[Any]) -> NDArray[Any]:
         return whole if np.array_equal(whole, values) else values.astype(np.float32, copy=False)
 
 
-def check_not_mask(name: str, values: NDArray[Any]) -> None:
+def check_not_mask(values: NDArray[Any]) -> None:
     """Refuse labels and probability maps, which have no negative values and few edges."""
     some = values[:, ::3, ::3]
     if some.min() >= 0:
         changes = np.count_nonzero((some[1:] != some[:-1]) & (some[1:] > 0) & (some[:-1] > 0))
         if some.max() <= 1 or changes <= _MAX_MASK_CHANGES * np.count_nonzero(some):
-            raise ScanRefusedError(Reason.MASK_FILE, f"{name} is a mask or a map, not a scan.")
+            raise ScanRefusedError(Reason.MASK_FILE, "It is a mask or a map, not a scan.")
 
 
 def check_hounsfield(hu: NDArray[Any]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ from lungevaty.core.geometry import CANONICAL_DIRECTIONS, Grid
 from lungevaty.core.reasons import Caution, Reason
 from lungevaty.core.scan import Scan
 from lungevaty.core.volume import Volume
+from lungevaty.imaging.dicom.series_reading import find_stack, read_stack, stored_layout
+from lungevaty.imaging.dicom.stack import Stack
 from lungevaty.imaging.files import archive_of
 from lungevaty.imaging.hounsfield import check_hounsfield, check_not_mask, compact
 from lungevaty.imaging.limits import ROUNDING_MM, TRAINING_SLICE_MM, check_size, check_slice_count, check_slices
@@ -24,13 +25,21 @@ _MAX_SKEW = np.sin(np.radians(0.25))  # gantries tilt in half degrees; less than
 
 def read_scan(scan: Scan) -> Volume:
     """Read a DICOM folder, zip or file, or a NIfTI, NRRD or MetaImage file. Raises ScanRefusedError."""
+    source = open_scan(scan)
+    return _read_series(source) if isinstance(source, Stack) else _read_volume_file(source)
+
+
+def open_scan(scan: Scan) -> Stack | VolumeFile:
+    """Read a scan's headers, and refuse it if they alone rule it out."""
     if scan.path is None:
         raise ScanRefusedError(Reason.NOT_FOUND, "The manifest gives no path for it.")
     if not os.path.lexists(scan.path) and not archive_of(str(scan.path)):
         raise ScanRefusedError(Reason.NOT_FOUND, "Its path does not exist.")
-    if is_volume_file(scan.path.name) and scan.path.is_file():
-        return _read_volume_file(scan.path)
-    return _read_series(scan)
+    if not (is_volume_file(scan.path.name) and scan.path.is_file()):
+        return find_stack(str(scan.path), scan.files, scan.series_uid)
+    file = open_volume_file(scan.path)
+    check_chest_sized(file)
+    return file
 
 
 def check_chest_sized(file: VolumeFile) -> None:
@@ -39,19 +48,14 @@ def check_chest_sized(file: VolumeFile) -> None:
     check_slices(grid.spacing_mm[0], grid.spacing_mm[0] * grid.shape[0])
 
 
-def _read_volume_file(path: Path) -> Volume:
-    file = open_volume_file(path)
-    check_chest_sized(file)
+def _read_volume_file(file: VolumeFile) -> Volume:
     values = compact(file.voxels())
-    check_not_mask(path.name, values)
+    check_not_mask(values)
     hu, grid, resampled = _made_upright(values, file.grid)
     return Volume(hu, grid, file.grid, warnings=_warnings(upright(file.grid).spacing_mm[0], False, resampled))
 
 
-def _read_series(scan: Scan) -> Volume:
-    from lungevaty.imaging.dicom.series_reading import find_stack, read_stack, stored_layout
-
-    stack = find_stack(str(scan.path), scan.files, scan.series_uid)
+def _read_series(stack: Stack) -> Volume:
     hu, grid, resampled = _made_upright(read_stack(stack), stack.grid)
     stored = stored_layout(stack)
     warnings = _warnings(stack.slice_mm, stack.contrast, resampled or stack.sources is not None)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.geometry import Grid, Shape
 from lungevaty.core.reasons import Reason
+from lungevaty.imaging.hounsfield import rescaled
 from lungevaty.imaging.limits import check_size
 from lungevaty.imaging.text_headers import META_IMAGE_SUFFIXES, NRRD_SUFFIXES, check_unpacks, data_files, is_nrrd
 
@@ -100,8 +101,10 @@ def _open_nifti(path: Path) -> VolumeFile:
             return image.dataobj.reshape(shape)[:, :, :1]
         with ImageOpener(str(path)) as stream:
             voxels = image.from_file_map({"image": nibabel.FileHolder(fileobj=stream.fobj)}, mmap=False).dataobj
-            values = np.asanyarray(voxels)
+            values = voxels.get_unscaled()
             stream.read(1)  # nibabel stops short of the end, where gzip compares its checksum
+        if (voxels.slope, voxels.inter) != (1, 0):
+            values = rescaled(values, float(voxels.slope), float(voxels.inter))
         return values.reshape(shape, order="F")
 
     return VolumeFile(Grid(shape, affine), _refusing_damage(path)(load))

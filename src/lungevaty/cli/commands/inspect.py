@@ -8,7 +8,7 @@ import typer
 
 
 def inspect(
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Folders, zips or volume files.")],
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Folders, zips, volume files or manifests.")],
     out: Annotated[Path, typer.Option(metavar="MANIFEST.csv", help="The manifest to write.")],
 ) -> None:
     """Find the studies in an export, choose a series in each, and write a manifest."""

@@ -1,6 +1,7 @@
 """Compressed pixels, through pydicom's codecs."""
 
 import io
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,8 @@ from lungevaty.imaging.dicom.header import Pixels
 
 _END_OF_FRAGMENTS = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _END_OF_JPEG = b"\xff\xd9"
+_START_OF_SCAN = b"\xff\xda"
+_START_OF_FRAME = (0xC0, 0xC1, 0xC3)
 _FASTEST_PLUGIN = {  # none of them frees the GIL, so threads would not help
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
@@ -61,3 +64,15 @@ def _check_whole(fragments: bytes, frame_count: int, syntax: uid.UID) -> None:
         for frame in generate_frames(fragments, number_of_frames=frame_count):
             if _END_OF_JPEG not in frame.rstrip(b"\0")[-16:]:
                 raise EOFError
+            if syntax in uid.JPEGTransferSyntaxes:
+                _check_jpeg_header(frame)
+
+
+def _check_jpeg_header(frame: bytes) -> None:
+    """Raise on the damage for which GDCM would end the process: a broken chain of segments, or over 16 bits."""
+    at = 2
+    while not frame.startswith(_START_OF_SCAN, at):
+        fill, marker, length, precision = struct.unpack_from(">BBHB", frame, at)
+        if fill != 0xFF or marker < 0xC0 or (marker in _START_OF_FRAME and not 2 <= precision <= 16):
+            raise ValueError
+        at += 1 if marker == 0xFF else 2 + length

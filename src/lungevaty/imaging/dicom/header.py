@@ -1,7 +1,6 @@
 """What one DICOM file says about itself. These are tuples because a walk makes a million of them."""
 
 import hashlib
-import math
 import os
 import re
 import zipfile
@@ -18,6 +17,7 @@ from lungevaty.imaging.limits import MAX_HEADER_BYTES, check_size
 
 READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile)
 
+_MAX_NUMBER = 1e10
 _DICOM_SUFFIX = re.compile(r"\.(dcm|dicom|dic|ima)$", re.IGNORECASE)
 _IMAGE_NAME = re.compile(rf"\d$|{_DICOM_SUFFIX.pattern}", re.IGNORECASE)
 _NO_CONTRAST = re.compile(
@@ -204,7 +204,7 @@ def _numbers(value: bytes, count: int) -> tuple[float, ...]:
         numbers = tuple(map(float, value.strip(b" \0").split(b"\\")))
     except ValueError:
         return ()
-    return numbers if len(numbers) == count and all(map(math.isfinite, numbers)) else ()
+    return numbers if len(numbers) == count and all(abs(number) < _MAX_NUMBER for number in numbers) else ()
 
 
 @lru_cache(maxsize=256)

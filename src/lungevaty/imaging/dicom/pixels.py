@@ -14,7 +14,7 @@ from lungevaty.imaging.dicom import standard
 from lungevaty.imaging.dicom.elements import inflated
 from lungevaty.imaging.dicom.header import READ_ERRORS, Frame, Header, Pixels, read_fault
 from lungevaty.imaging.files import open_file
-from lungevaty.imaging.hounsfield import compact
+from lungevaty.imaging.hounsfield import rescaled
 
 _MAX_FLAT_JUMP = 1 / 8  # of the rows, from one slice to the next
 
@@ -45,7 +45,8 @@ def read_slices(slices: Sequence[Slice]) -> NDArray[Any]:
         numbers = sorted(wanted)
         for number, stored in zip(numbers, _decode(file, pixels, numbers), strict=True):
             place = wanted[number]
-            values = _rescaled(stored, slices[place].frame)
+            frame = slices[place].frame
+            values = rescaled(stored, frame.slope or 1.0, frame.intercept or 0.0)
             if values.dtype != np.int16:
                 hu = hu.astype(np.float32, copy=False)
             hu[place] = values
@@ -64,15 +65,6 @@ def check_filled(hu: NDArray[Any], slices: Sequence[Slice]) -> None:
         raise ScanRefusedError(
             Reason.UNREADABLE, f"{slices[starts[0] + 1].name} is damaged: its image ends in a blank."
         )
-
-
-def _rescaled(stored: NDArray[Any], frame: Frame) -> NDArray[Any]:
-    slope, intercept = frame.slope or 1.0, frame.intercept or 0.0
-    if slope == 1 and intercept.is_integer():
-        bounds = int(stored.min()) + intercept, int(stored.max()) + intercept, intercept
-        if max(map(abs, bounds)) < 2**15:
-            return stored.astype(np.int16, copy=False) + np.int16(intercept)  # a wrap in the cast undoes itself
-    return compact(stored * slope + intercept)
 
 
 def _decode(file: str, pixels: Pixels, numbers: list[int]) -> Iterator[NDArray[Any]]:

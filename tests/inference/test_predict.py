@@ -198,3 +198,9 @@ def test_one_command_over_all_the_reference_scans(run, model, real_ct, tmp_path)
         "notavolume": ["repeated_position"],
     }
     assert len(table) == 14  # so the masks beside the scans have no rows
+
+
+def test_ids_that_differ_only_in_case_never_share_a_file(model, tmp_path):
+    scans = [Scan(scan_id, tmp_path / "chest.nii") for scan_id in ("a1", "A1")]
+    with pytest.raises(InputError, match="a1 and A1 differ only in case"):
+        predict(scans, model, tmp_path / "out", embeddings=True)

@@ -1,14 +1,14 @@
 """A model, loaded and ready to score."""
 
 import dataclasses
-import os
 from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from lungevaty.batch.prepare import prepare_scan
+from lungevaty.batch.inputs import PathLike
+from lungevaty.batch.prepare import prepare_scan, segmenter_settings
 from lungevaty.core.errors import ModelError
 from lungevaty.core.options import MaskScheme, Precision, SegmenterName
 from lungevaty.core.prediction import Prediction, Provenance
@@ -18,12 +18,9 @@ from lungevaty.core.scan import Scan
 from lungevaty.core.version import __version__
 from lungevaty.hardware.allocator import reusing_memory
 from lungevaty.hardware.device import dtype_name, pick_device, pick_dtype
-from lungevaty.imaging.segmentation.segmenter import SegmenterSettings
 from lungevaty.networks.risk import NetworkOutput
 from lungevaty.store.model_folder import ModelSource, open_model
 from lungevaty.store.stored_model import StoredModel
-
-PathLike = str | os.PathLike[str]
 
 
 class Model:
@@ -55,8 +52,7 @@ class Model:
             scan = Scan(Path(scan).name, Path(scan))
         if mask is not None:
             scan = dataclasses.replace(scan, mask=Path(mask), mask_scheme=MaskScheme(mask_scheme))
-        weights = None if segmenter_weights is None else Path(segmenter_weights)
-        settings = SegmenterSettings(SegmenterName(segmenter), weights, str(self.device), Precision(self.precision))
+        settings = segmenter_settings(segmenter, segmenter_weights, str(self.device), self.precision)
         return self.score(prepare_scan(scan, self.card.recipe, settings), scan, "mask" if scan.mask else settings.name)
 
     def score(self, sample: Sample, scan: Scan, segmenter: str) -> Prediction:

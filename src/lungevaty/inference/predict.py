@@ -26,7 +26,7 @@ from lungevaty.store.locks import exclusive_use
 from lungevaty.store.model_recipe import read_recipe
 from lungevaty.store.prediction_rows import result_row
 from lungevaty.store.predictions_folder import PredictionsFolder
-from lungevaty.store.scan_outputs import Output
+from lungevaty.store.scan_outputs import Output, check_distinct_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,6 +68,8 @@ def predict(
     wanted = {Output.REPORT: report, Output.ATTENTION: attention, Output.EMBEDDING: embeddings}
     outputs = [output for output in wanted if wanted[output]]
     scans, ruled_out = _scans_to_score(inputs, out, mask, MaskScheme(mask_scheme))
+    if outputs:
+        check_distinct_names(scan.scan_id for scan in scans)
     steps = [
         Step(partial(prepare, recipe, settings, report)),
         Step(scorer.score, isolated=False),

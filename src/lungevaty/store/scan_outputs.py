@@ -2,8 +2,11 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
+
+from lungevaty.core.errors import InputError
 
 LONGEST_PLAIN_NAME = 120
 
@@ -24,6 +27,14 @@ _SUFFIXES = {Output.REPORT: ".html", Output.ATTENTION: ".nii.gz", Output.EMBEDDI
 
 def thumbnail_path(folder: Path, scan_id: str) -> Path:
     return folder / Output.REPORT / "thumbnails" / f"{file_stem(scan_id)}.jpg"
+
+
+def check_distinct_names(scan_ids: Iterable[str]) -> None:
+    """Raise if two scans' files would be one file on a disk that ignores letter case, as macOS and shares do."""
+    first_with: dict[str, str] = {}
+    for scan_id in scan_ids:
+        if (other := first_with.setdefault(file_stem(scan_id).lower(), scan_id)) != scan_id:
+            raise InputError(f"The ids {other} and {scan_id} differ only in case, so their files could collide.")
 
 
 def file_stem(scan_id: str) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 Mask = NDArray[np.bool_]
 
-_WITHIN_A_SLICE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+_WITHIN_A_SLICE = np.pad([[[0, 1, 0], [1, 1, 1], [0, 1, 0]]], ((1, 1), (0, 0), (0, 0)))
 
 
 def dilate(mask: Mask, steps: Sequence[int]) -> Mask:
@@ -50,6 +49,8 @@ class Parts:
     """The connected parts of a mask, in 3D or within each slice. Per-part arrays start with the background's entry."""
 
     def __init__(self, mask: Mask, *, by_slice: bool = False) -> None:
+        from scipy import ndimage  # slow to import, and a process that only hands out scans never gets here
+
         self.labels, count = ndimage.label(mask, _WITHIN_A_SLICE if by_slice else None)
         self._voxels = np.flatnonzero(mask)
         self._owners = self.labels.take(self._voxels).astype(np.intp)

@@ -160,6 +160,21 @@ def test_uneven_passes_and_activation_checkpointing_change_nothing(data, tmp_pat
     assert_same_state(tmp_path / "plain", tmp_path / "thrifty")
 
 
+@pytest.mark.slow
+def test_compiled_blocks_learn_the_same(data, tmp_path):
+    graphs = []
+
+    def without_a_c_compiler(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    start("finetune", data, tmp_path / "plain")
+    with torch.compiler.set_stance(force_backend=without_a_c_compiler):
+        start("finetune", data, tmp_path / "compiled", compile=True)
+    assert graphs
+    assert_same_state(tmp_path / "plain", tmp_path / "compiled")
+
+
 def test_activation_checkpointing_does_not_update_batch_normalisation_twice(data, tmp_path):
     plain, thrifty = (start("sybil", data, tmp_path / str(on), activation_checkpointing=on) for on in (False, True))
     torch.testing.assert_close(open_model(plain).members, open_model(thrifty).members, rtol=1e-4, atol=1e-5)

@@ -1,6 +1,7 @@
 """From nothing to a scored DICOM series, through the same functions as the commands."""
 
 import os
+import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from lungevaty.training.pretrain import pretrain
 from lungevaty.validation.evaluate import Evaluation, evaluate
 
 RESAMPLES = 1000
-NEW_PATIENT_SEED = 2**32  # the cohort's lie below it
+NEW_PATIENT_SEED = 2**32 + 8  # above any in a cohort; it puts the cancer clear of the chest wall, for the pictures
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,15 @@ def run_demo(out: str | os.PathLike[str], seed: int = 0) -> DemoResult:
     evaluation = evaluate([out / "test" / "predictions.csv"], out / "evaluation", resamples=RESAMPLES)
 
     _say("\n[5/5] Scoring the DICOM series of a new phantom, with a cancer in its right upper lobe")
-    scan = predict(_new_series(out / "dicom", seed), model, out / "scan", report=True)
+    scan = predict(_new_series(out / "dicom"), model, out / "scan", report=True)
     (report,) = (out / "scan" / "reports").glob("*.html")
     return DemoResult(model, evaluation, scan, report)
 
 
-def _new_series(folder: Path, seed: int) -> Path:
+def _new_series(folder: Path) -> Path:
     if not folder.exists():
-        cancer = Nodule(Lobe.RIGHT_UPPER, max(MALIGNANT_RADIUS_MM))
-        phantom = make_phantom(NEW_PATIENT_SEED + seed, spacing_mm=(2.5, 1.5, 1.5), nodules=[cancer])
+        cancer = Nodule(Lobe.RIGHT_UPPER, statistics.mean(MALIGNANT_RADIUS_MM))
+        phantom = make_phantom(NEW_PATIENT_SEED, spacing_mm=(2.5, 1.5, 1.5), nodules=[cancer])
         with atomic_path(folder) as draft:
             write_dicom_series(draft, phantom.volume, PatientID="SYNTHETIC", ImageComments=NOTICE)
     return folder

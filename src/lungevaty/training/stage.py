@@ -21,6 +21,8 @@ from lungevaty.training.loader import Batch
 from lungevaty.training.processes import Processes
 from lungevaty.training.sampling import steps_per_epoch
 
+MOST_COMPILED_VARIANTS = 64  # Sybil has seven kinds of block, each frozen or not, learning or scoring
+
 
 class DivergedError(LungEvatyError):
     """The loss, its gradient or a score stopped being a number."""
@@ -50,12 +52,11 @@ class Stage(ABC):
         self.steps_per_epoch = steps_per_epoch(len(examples), config.schedule.batch)
         self.passes = processes.passes(config.schedule.batch, config.machine.scans_per_pass)
         self.kept: dict[str, Tensor] = {}  # whatever else must survive in a checkpoint
-        compiled = processes.device.type == "cuda" if config.machine.compile is None else config.machine.compile
         for module in network.modules():
             if isinstance(module, Transformer | ResNet):
                 module.checkpointing = config.machine.activation_checkpointing
-            elif compiled and isinstance(module, Block | ResidualBlock):
-                module.compile()  # like blocks share their code, so this takes a fraction of the whole network's time
+        if processes.device.type == "cuda" if config.machine.compile is None else config.machine.compile:
+            _compile_blocks(network)
 
     @abstractmethod
     def prepare(self, step: int, places: range) -> Batch:
@@ -79,3 +80,11 @@ def building(seed: int) -> Iterator[None]:
             yield
         except ValueError as error:
             raise InputError(f"The network does not fit the cache: {error}.") from None
+
+
+def _compile_blocks(network: nn.Module) -> None:
+    """Like blocks share their compiled code, so this takes a fraction of the time that the whole network would."""
+    torch._dynamo.config.recompile_limit = MOST_COMPILED_VARIANTS
+    for module in network.modules():
+        if isinstance(module, Block | ResidualBlock):
+            module.compile(dynamic=False)  # or dev's last, short batch would make every later kernel generic

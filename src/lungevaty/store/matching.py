@@ -13,7 +13,7 @@ def reject_near_matches(table: Table, column: str, others: "pd.Series[str]", sou
     unmatched = ~ids.isin(others) & (ids != "")
     if unmatched.any():
         # 7 and 007 may be two people, as long as each has its own partner.
-        near = _loosely(ids).isin(_loosely(others[~others.isin(ids)]))
+        near = loosely(ids).isin(loosely(others[~others.isin(ids)]))
         problem = (
             f"{column} matches {source} only if leading zeros, a trailing .0 and letter case are ignored. "
             "Export the ids as text, spelled the same in both"
@@ -21,5 +21,5 @@ def reject_near_matches(table: Table, column: str, others: "pd.Series[str]", sou
         table.reject(np.asarray(unmatched & near), problem, column)
 
 
-def _loosely(ids: "pd.Series[str]") -> "pd.Series[str]":
+def loosely(ids: "pd.Series[str]") -> "pd.Series[str]":
     return ids.str.lower().str.replace(r"^([0-9]+)\.0$", r"\1", regex=True).str.lstrip("0")

@@ -102,7 +102,8 @@ def _read_csv(path: Path, known: Collection[str]) -> pd.DataFrame:
 
 def _under_header(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
     """Name the columns after the first row."""
-    names = [column_key(name) for name in cells.iloc[0]]
+    # An apostrophe before a name is there to keep a spreadsheet from running it.
+    names = [column_key(name.removeprefix("'")) for name in cells.iloc[0]]
     first = next(position for position, name in enumerate(names) if name)
     cells = cells.iloc[1:]
     for position in range(first, len(names)):  # an unnamed column before that is the index that pandas and R write

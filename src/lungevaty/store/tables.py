@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from lungevaty.core.errors import InputError
@@ -64,7 +65,10 @@ class Table:
         """Return a column without surrounding spaces. An empty cell is "", as is all of a column that is absent."""
         if column not in self:
             return pd.Series("", index=self.cells.index, dtype=str)
-        values = self.cells[column].astype("string[pyarrow]").fillna("").astype(str).str.strip()
+        values = self.cells[column]
+        if pd.api.types.is_float_dtype(values):  # Arrow is faster at this, and writes the id 7.0 as 7
+            values = values.astype(pd.ArrowDtype(pa.string()))
+        values = values.astype("string[pyarrow]").fillna("").astype(str).str.strip()
         if _is_csv(self.path) and values.str.startswith("'").any():
             return values.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
         return values

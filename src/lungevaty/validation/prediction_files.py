@@ -38,12 +38,15 @@ class PredictionFile:
     model_hash: str
 
 
-def open_table(path: Path, renames: Renames) -> Table:
+def open_table(path: Path, renames: Renames, *, among_others: bool = False) -> Table:
     """Read a table of predictions or outcomes, with its columns under our names."""
     known = {*NAMEABLE, *(column_key(theirs) for _, theirs in (*renames, *_AUTHORS_NAMES))}
     table = _read_records(path) if path.suffix.lower() == ".json" else read_table(path, known)
     if not len(table):
         raise InputError(f"{path} has no rows.")
+    if among_others and "model_hash" in table:
+        # Our predictions pass a manifest's columns through, and those may hold the very model that is being named.
+        renames = [(ours, theirs) for ours, theirs in renames if not ours.startswith(("score", "risk"))]
     cells = table.cells
     named = {ours: cells[key] for ours, theirs in renames if (key := column_key(theirs)) in table}
     usual = {ours: cells[theirs] for ours, theirs in _AUTHORS_NAMES if theirs in table and ours not in table}

@@ -12,7 +12,7 @@ from lungevaty.core.outcome import YEARS
 from lungevaty.evaluation.analysis import Contender
 from lungevaty.evaluation.follow_up import FollowUp, Forecast, Integers, Mask
 from lungevaty.store.manifest import read_outcomes, read_splits
-from lungevaty.store.matching import reject_near_matches
+from lungevaty.store.matching import loosely, reject_near_matches
 from lungevaty.store.table_files import column_key
 from lungevaty.store.tables import Table
 from lungevaty.validation.prediction_files import (
@@ -52,7 +52,7 @@ def load_study(
     renames: Renames = (),
 ) -> Study:
     """Where the predictions span several splits and none is named, `usual_split` is used."""
-    tables = [open_table(path, renames) for path in predictions]
+    tables = [open_table(path, renames, among_others=len(predictions) > 1) for path in predictions]
     outcome_tables = [open_table(outcomes, renames)] if outcomes else []
     check_renames(renames, tables + outcome_tables)
     files = [predictions_in(table) for table in tables]
@@ -163,7 +163,18 @@ def _rows_for(cohort: pd.DataFrame, file: PredictionFile, source: Path) -> Integ
     table.reject(ids.duplicated(keep=False) & (ids != ""), f"{theirs} is repeated", theirs)
     positions = np.flatnonzero(ids != "")
     found = pd.Index(ids.iloc[positions]).get_indexer(pd.Index(cohort[ours]))
-    return np.where(found >= 0, positions[found], -1)
+    rows = np.where(found >= 0, positions[found], -1)
+    _check_patients(table, rows, cohort["patient_id"], source)
+    return rows
+
+
+def _check_patients(table: Table, rows: Integers, patients: "pd.Series[str]", source: Path) -> None:
+    """A scan that the two tables give to different patients has been matched with someone else's outcome."""
+    own = loosely(table.text("patient_id")).to_numpy()[rows]
+    crossed = (rows >= 0) & (own != "") & (patients != "") & (own != loosely(patients))
+    table.reject(
+        np.isin(np.arange(len(table)), rows[crossed]), f"{source} gives this scan to another patient", "patient_id"
+    )
 
 
 def _column_for(

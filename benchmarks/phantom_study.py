@@ -34,14 +34,16 @@ from lungevaty.training.pretrain import pretrain
 
 PATCH = 8
 
-# A step of this Sybil costs seven of the demo's transformer, so it gets fewer.
+# A step of this Sybil costs seven of the demo's transformer, so it gets fewer. In so few, a risk weight of 10
+# drowns the guidance.
 SYBIL_CONFIG = """seed = {seed}
 manifest = "cohort/manifest.csv"
 cache = "cache"
 out = "sybil"
 network = "sybil-tiny"
+risk_weight = 1
 guidance = {{ nodule = true, region = "side" }}
-schedule = {{ frozen_epochs = 0, epochs = 10, batch = 8, learning_rate = 2e-3 }}
+schedule = {{ frozen_epochs = 0, epochs = 8, batch = 8, learning_rate = 3e-3 }}
 augmentation = {{ rotation = 0, histogram_shift = 0, sharpening = 0, noise = 0 }}
 """
 

@@ -121,7 +121,7 @@ def make_stage(
 
 
 def flop_per_scan(stage: Stage) -> float:
-    """Count the blocks' matrix products, which are all but a thousandth. Going back costs twice as much."""
+    """Count the blocks' matrix products, which are over 99% of the paper's networks. Going back costs twice as much."""
     patches = math.prod(stage.network.encoder.grid)
     seen = stage.visible_patches if isinstance(stage, ReconstructionStage) else patches
     forward = 0

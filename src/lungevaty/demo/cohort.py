@@ -67,7 +67,7 @@ def _draw_patient(rng: np.random.Generator) -> _Patient:
 
 
 def _draw_lobe(rng: np.random.Generator) -> Lobe:
-    return Lobe(rng.integers(1, len(Lobe) + 1))
+    return Lobe(int(rng.integers(1, len(Lobe) + 1)))
 
 
 def _write_scans(folder: Path, patient: _Patient, patient_id: str, split: str) -> Iterator[Scan]:
@@ -79,7 +79,8 @@ def _write_scans(folder: Path, patient: _Patient, patient_id: str, split: str) -
         phantom = make_phantom(patient.seed, spacing_mm=SPACING_MM, nodules=patient.benign + cancer, visit=visit)
         grid = phantom.volume.grid
         image, nodules = folder / f"{scan_id}.nii", folder / f"{scan_id}-nodules.nii.gz"
-        write_nifti(image, phantom.volume.hu, grid)  # uncompressed: noise is slow to compress and hardly shrinks
+        # Uncompressed, because noise is slow to compress and hardly shrinks.
+        write_nifti(image, phantom.volume.hu, grid, description="Synthetic phantom with exaggerated nodules")
         if visit == 0:
             write_nifti(mask, phantom.lobes.labels, grid)
         if cancer:

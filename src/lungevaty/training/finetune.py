@@ -80,11 +80,10 @@ def _save(stage: RiskStage, name: str, card: ModelCard, weights: Weights, dev_sc
     folder = stage.config.out / name
     if folder.exists():  # from an earlier part of this very run
         return
+    patient_ids = [example.scan.patient_id for example in stage.dev]
     try:
-        patient_ids = [example.scan.patient_id for example in stage.dev]
-        card = dataclasses.replace(
-            card, calibration=fit_calibration(dev_scores.numpy(), *stage.dev_outcomes, patient_ids)
-        )
+        calibration = fit_calibration(dev_scores.numpy(), *stage.dev_outcomes, patient_ids)
+        card = dataclasses.replace(card, calibration=calibration)
     except InputError as error:
         stage.processes.say(f"{folder} is not calibrated on dev, so it gives scores and no risks. {error}")
     save_model(folder, StoredModel(card, (weights,)))

@@ -40,7 +40,7 @@ def prefetch(
 ) -> Generator[Batch, None, None]:
     """Yield each job's batch on the device, in order, while threads prepare the next ones.
 
-    Threads suffice, because reading and widening a sample release the interpreter's lock.
+    Threads share pinned memory with the loop, and NumPy releases the interpreter's lock to widen and stack a sample.
     """
 
     def on_thread(job: Job) -> Batch:

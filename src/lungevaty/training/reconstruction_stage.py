@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 from lungevaty.core.errors import InputError
@@ -14,14 +16,14 @@ from lungevaty.networks.patches import to_patches
 from lungevaty.store.cache import SampleCache
 from lungevaty.training.augmentation import augment, draw
 from lungevaty.training.config import PretrainConfig
-from lungevaty.training.examples import Example
+from lungevaty.training.examples import Example, is_synthetic
 from lungevaty.training.loader import Batch, stacked
 from lungevaty.training.losses import reconstruction_loss
 from lungevaty.training.processes import Processes
 from lungevaty.training.sampling import scan_random, shuffled_batch
 from lungevaty.training.stage import EpochReport, Stage, building
 
-PICTURE_WIDTH_PIXELS = 720
+PICTURE_WIDTH_PIXELS, CAPTION_HEIGHT_PIXELS = 720, 16
 
 
 class ReconstructionStage(Stage):
@@ -61,7 +63,7 @@ class ReconstructionStage(Stage):
         return {"reconstruction": loss / self.config.schedule.batch}
 
     def end_epoch(self, epoch: int) -> EpochReport:
-        """Draw the run's first scan, what the encoder sees of it and the reconstruction: axial above coronal."""
+        """Draw the run's first scan, what the encoder sees of it and the reconstruction."""
         if not self.processes.is_first:
             return EpochReport()
         first = {name: tensor.to(self.processes.device) for name, tensor in self.prepare(0, range(1)).tensors.items()}
@@ -71,9 +73,16 @@ class ReconstructionStage(Stage):
         voxels = to_patches(torch.arange(image.numel(), device=image.device).view_as(image), self.architecture.patch)
         views = image.flatten().repeat(3, 1)
         views[1, voxels[0, hidden[0]]], views[2, voxels[0, hidden[0]]] = -1, predicted
-        volumes = views.view(3, *image.shape[2:])
-        axial, coronal = volumes[:, volumes.shape[1] // 2], volumes[:, :, volumes.shape[2] // 2].flip(1)
-        panels = torch.cat([axial, coronal], dim=1).transpose(0, 1).flatten(1)
-        pixels = ((panels.clamp(-1, 1) + 1) * 127.5).to("cpu", torch.uint8).numpy()
-        zoom = max(1, PICTURE_WIDTH_PIXELS // pixels.shape[1])
-        return EpochReport(picture=np.repeat(np.repeat(pixels, zoom, axis=0), zoom, axis=1))
+        return EpochReport(picture=_picture(views.view(3, *image.shape[2:]), is_synthetic(self.examples)))
+
+
+def _picture(volumes: Tensor, synthetic: bool) -> NDArray[np.uint8]:
+    """Lay three volumes side by side, each as its middle axial slice above its middle coronal one."""
+    axial, coronal = volumes[:, volumes.shape[1] // 2], volumes[:, :, volumes.shape[2] // 2].flip(1)
+    panels = torch.cat([axial, coronal], dim=1).transpose(0, 1).flatten(1)
+    slices = Image.fromarray(((panels.clamp(-1, 1) + 1) * 127.5).to("cpu", torch.uint8).numpy())
+    slices = ImageOps.scale(slices, PICTURE_WIDTH_PIXELS / slices.width, Image.Resampling.NEAREST)
+    picture = ImageOps.expand(slices, (0, CAPTION_HEIGHT_PIXELS, 0, 0), fill=255)
+    for column, caption in enumerate(["Synthetic scan" if synthetic else "Scan", "Seen", "Reconstructed"]):
+        ImageDraw.Draw(picture).text((column * picture.width // 3 + 4, 2), caption, fill=0)
+    return np.array(picture)

@@ -108,9 +108,8 @@ class RiskStage(Stage):
     def _score_dev(self) -> Tensor:
         processes, size = self.processes, len(self.passes[0])
         logits = torch.zeros(len(self.dev), YEARS, device=processes.device)
-        jobs = [slice(start, start + size) for start in range(0, len(self.dev), size)][
-            processes.rank :: processes.count
-        ]
+        starts = range(processes.rank * size, len(self.dev), processes.count * size)
+        jobs = [slice(start, start + size) for start in starts]
 
         def load(rows: slice) -> Batch:
             images = [self.cache.load(example.scan.scan_id).image[None] for example in self.dev[rows]]

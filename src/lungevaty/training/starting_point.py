@@ -24,6 +24,9 @@ from lungevaty.training.config import FinetuneConfig
 from lungevaty.training.run_folder import AUTOENCODER, patients_behind
 from lungevaty.training.stage import building
 
+# Weights would load despite a change to these, and then compute something else.
+_NOT_IN_SHAPES = "kind", "heads", "published_rotary"
+
 
 @dataclass(frozen=True)
 class StartingPoint:
@@ -70,9 +73,6 @@ def starting_point(config: FinetuneConfig, recipe: AnyRecipe) -> StartingPoint:
         _revive_hazards(network)
     patients = patients_behind(source) if source else set()
     return StartingPoint(network, card, StoredModel(card, (weights,)).model_hash, patients)
-
-
-_NOT_IN_SHAPES = "kind", "heads", "published_rotary"  # so weights would load, and then compute something else
 
 
 def _read_encoder(path: Path) -> tuple[ModelCard, Weights]:

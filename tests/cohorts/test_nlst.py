@@ -68,8 +68,9 @@ def test_series_are_chosen_and_labelled_by_the_rules(build, tmp_path):
     assert scans["1.2"].extra["follow_up"] == "approximate"
     for _, steps in summary.left_out.groupby("manifest"):
         assert steps["dropped"].sum() + steps["series"].iloc[-1] == len(SERIES)
-    pretraining = [scan.scan_id for scan in read_manifest(tmp_path / "nlst.pretrain.csv")]
-    assert pretraining == ["1.1", "1.2", "1.4", "1.5", "1.6", "5.1"]
+    pretraining = {scan.scan_id: scan for scan in read_manifest(tmp_path / "nlst.pretrain.csv")}
+    assert list(pretraining) == ["1.1", "1.2", "1.4", "1.5", "1.6", "5.1"]
+    assert pretraining["1.4"].nodules == scans["1.4"].nodules
     assert (tmp_path / "nlst.download-dev.s5cmd").read_text().splitlines()[1:] == [
         "cp s3://bucket/2.1/* .",
         "cp s3://bucket/2.4/* .",

@@ -12,12 +12,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lungevaty.cohorts.dates import read_dates
-from lungevaty.cohorts.summary import CohortSummary, beside, count_splits
+from lungevaty.cohorts.summary import CohortSummary, beside, count_splits, write_cohort_manifests
 from lungevaty.core.errors import InputError
 from lungevaty.core.options import DateOrder
 from lungevaty.core.outcome import Outcome, six_year_label
 from lungevaty.core.scan import Scan
-from lungevaty.store.manifest import COLUMNS, SPLITS, read_splits, scans_in, write_manifest
+from lungevaty.store.manifest import COLUMNS, SPLITS, read_splits, scans_in
 from lungevaty.store.matching import reject_near_matches
 from lungevaty.store.tables import YES_OR_NO, Table, read_table, write_table
 
@@ -79,7 +79,7 @@ def local_cohort(
 
     scanless = ~table.text("patient_id").isin(patient_ids)
     left_out = pd.concat([_rows(manifest, reasons), _rows(table, np.where(scanless, "the patient has no scan", ""))])
-    write_manifest(out, kept)
+    write_cohort_manifests(out, kept)
     write_table(beside(out, "left_out"), left_out)
     notes = [f"Left out {count:,}: {reason}." for reason, count in left_out["reason"].value_counts().items()]
     notes += [f"Those rows are listed in {beside(out, 'left_out')}."] * bool(notes)
@@ -127,7 +127,7 @@ def _joined(scan: Scan, person: Scan, outcome: Outcome) -> Scan:
 def _with_splits(scans: list[Scan], fractions: Sequence[float], seed: int) -> list[Scan]:
     """Share out the patients with a cancer within six years of a scan, and then the others."""
     ill = {s.patient_id for s in scans if s.outcome and six_year_label(s.outcome.event, s.outcome.days)[0]}
-    splits = {}
+    splits: dict[str, str] = {}
     for stratum in (ill, {scan.patient_id for scan in scans} - ill):
         # Ordered by hash, so that the order of the rows does not matter.
         patients = sorted(stratum, key=lambda patient: hashlib.sha256(f"{seed} {patient}".encode()).digest())

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lungevaty.cohorts import nlst_inputs
 from lungevaty.cohorts.nlst_images import find_downloads, write_download_list
-from lungevaty.cohorts.summary import CohortSummary, beside, count_splits
+from lungevaty.cohorts.summary import CohortSummary, beside, count_splits, write_cohort_manifests
 from lungevaty.core.anatomy import Lobe, Side
 from lungevaty.core.errors import InputError
 from lungevaty.core.outcome import Outcome
@@ -68,8 +68,8 @@ def nlst_cohort(
 
     found = find_downloads(images, dict(zip(index["series_uid"], index["slices"], strict=True))) if images else {}
     scans = list(_labelled_scans(cohort.series, found, boxes))
-    write_manifest(out, scans)
-    write_manifest(beside(out, "pretrain"), _unlabelled_scans(pretraining.series, found))
+    write_cohort_manifests(out, scans)
+    write_manifest(beside(out, "pretrain"), _unlabelled_scans(pretraining.series, found, boxes))
     steps = pd.DataFrame(cohort.steps + pretraining.steps)
     write_table(beside(out, "exclusions"), steps)
 
@@ -138,10 +138,11 @@ def _labelled_scans(series: pd.DataFrame, found: Mapping[str, Scan], boxes: Path
         )
 
 
-def _unlabelled_scans(series: pd.DataFrame, found: Mapping[str, Scan]) -> Iterator[Scan]:
-    for uid, pid in zip(series["series_uid"].tolist(), series["pid"].tolist(), strict=True):
+def _unlabelled_scans(series: pd.DataFrame, found: Mapping[str, Scan], boxes: Path | None) -> Iterator[Scan]:
+    """Boxes are named here too, so that a series in both manifests is one entry in the cache."""
+    for uid, pid, boxed in zip(*(series[name].tolist() for name in ("series_uid", "pid", "boxed")), strict=True):
         place = found.get(uid, _NOWHERE)
-        yield Scan(uid, place.path, pid, uid, place.files, split="train")
+        yield Scan(uid, place.path, pid, uid, place.files, nodules=boxes if boxed else None, split="train")
 
 
 def _notes(index: pd.DataFrame, people: pd.DataFrame, splits: "pd.Series[str]", listed: set[str]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from lungevaty.core.anatomy import Lobe, Side
 from lungevaty.core.errors import InputError
@@ -17,11 +18,11 @@ from lungevaty.store.tables import Table, read_table
 SCREENS = ("scr_days0", "scr_days1", "scr_days2")
 PASSED_THROUGH = ("age", "gender", "race", "cigsmok")
 
-_SIDE_COLUMNS = {
+_SIDE_COLUMNS: dict[int, tuple[str, ...]] = {
     Side.RIGHT: ("locrup", "locrmid", "locrlow", "locrhil", "locrmsb"),
     Side.LEFT: ("loclup", "loclin", "locllow", "loclhil", "loclmsb"),
 }
-_LOBE_COLUMNS = {
+_LOBE_COLUMNS: dict[int, tuple[str, ...]] = {
     Lobe.LEFT_UPPER: ("loclup", "loclin"),
     Lobe.LEFT_LOWER: ("locllow",),
     Lobe.RIGHT_UPPER: ("locrup",),
@@ -98,11 +99,11 @@ def read_participants(path: Path) -> pd.DataFrame:
     return people.set_axis(pd.Index(_pids(table, unique=True)))
 
 
-def _only_one(table: Table, places: dict[Lobe, tuple[str, ...]] | dict[Side, tuple[str, ...]]) -> "pd.Series[int]":
+def _only_one(table: Table, places: dict[int, tuple[str, ...]]) -> NDArray[np.int64]:
     marked = np.array(
         [np.any([table.numbers(name, 0, 1, optional=True) == 1 for name in names], axis=0) for names in places.values()]
     )
-    return pd.Series(np.where(marked.sum(axis=0) == 1, np.array(list(places))[marked.argmax(axis=0)], 0))
+    return np.where(marked.sum(axis=0) == 1, np.array(list(places))[marked.argmax(axis=0)], 0)
 
 
 def _pids(table: Table, *, unique: bool = False) -> "pd.Series[str]":

@@ -1,4 +1,4 @@
-"""What a cohort came to."""
+"""What both kinds of cohort write and report."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import pandas as pd
 
 from lungevaty.core.outcome import six_year_label
 from lungevaty.core.scan import Scan
+from lungevaty.store.manifest import write_manifest
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,13 @@ def count_splits(scans: Sequence[Scan]) -> pd.DataFrame:
     return frame.groupby("split").agg(
         people=("patient", "nunique"), scans=("patient", "size"), cancers=("cancer", "sum")
     )
+
+
+def write_cohort_manifests(out: Path, scans: Sequence[Scan]) -> None:
+    """Write all scans to `out`, and beside it the two held-out splits, which are scored on their own."""
+    write_manifest(out, scans)
+    for split in ("dev", "test"):
+        write_manifest(beside(out, split), [scan for scan in scans if scan.split == split])
 
 
 def beside(manifest: Path, name: str) -> Path:

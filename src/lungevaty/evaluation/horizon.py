@@ -32,7 +32,7 @@ class Censoring:
         )
 
     def step_of(self, days: Floats | float) -> Integers:
-        return np.searchsorted(self._days, days)  # type: ignore[return-value]
+        return np.searchsorted(self._days, days)
 
     def inverse_chances(self, counts: Floats) -> Floats:
         """Return (steps, resamples) weights, which are 0 once nobody is followed."""

@@ -72,7 +72,8 @@ class Measure:
         bounds = interval(self.values[1:])
         if not bounds and len(self.values) > 1:
             notes.append("no interval: undefined in over a tenth of the resamples")
-        return Estimate(float(self.values[0]), *(bounds or (None, None)), self.scans, self.events, "; ".join(notes))
+        low, high = bounds or (None, None)
+        return Estimate(float(self.values[0]), low, high, self.scans, self.events, "; ".join(notes))
 
 
 _WHY_NOT_FINITE = {

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -56,7 +57,7 @@ def draw_curves(kind: CurveKind, curves: Mapping[str, Sequence[Curve]], notice: 
     figure.supylabel(_AXES[kind][1], fontsize=10, x=0.01)
     names = [name.replace("$", r"\$") for name in legend]  # or matplotlib reads a file's name as mathematics
     box = figure.legend(legend.values(), names, loc="upper center", ncols=_LEGEND_COLUMNS, frameon=False, fontsize=9)
-    box.set_title(notice, {"size": 9, "weight": "bold"})
+    box.set_title(notice, FontProperties(size=9, weight="bold"))
     return figure
 
 

@@ -97,7 +97,7 @@ class Table:
         numeric = values.str.fullmatch(_NUMBER)
         if not numeric.all():
             self.reject(~numeric & ~(values.str.lower().isin(NO_VALUE) & optional), f"{column} is not a number", column)
-        numbers = values.where(numeric).astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan).copy()
+        numbers = np.array(values.where(numeric, "nan").astype("float64[pyarrow]"), dtype=np.float64)
         outside = np.isinf(numbers) | (numbers < low) | (numbers > high)
         self.reject(outside, f"{column} must lie between {low:g} and {high:g}", column)
         return numbers

@@ -181,11 +181,12 @@ def _column_for(
     cohort: pd.DataFrame, column: str, sources: list[Table], files: list[PredictionFile], rows: list[Integers]
 ) -> "pd.Series[str]":
     """Take each scan's value from the outcomes or, failing that, from the predictions."""
-    joined = [(table, pd.Index(table.text(id_column_of(table))).get_indexer(cohort["scan_id"])) for table in sources]
+    scan_ids = pd.Index(cohort["scan_id"])
+    joined = [(table, pd.Index(table.text(id_column_of(table))).get_indexer(scan_ids)) for table in sources]
     values = pd.Series("", index=cohort.index, dtype=str)
     for table, row in joined + [(file.table, row) for file, row in zip(files, rows, strict=True)]:
         if column in table:
-            values = values.mask((values == "") & (row >= 0), table.text(column).to_numpy()[row])
+            values = values.mask((values == "") & (row >= 0), table.text(column).iloc[row].set_axis(values.index))
     return values.str.lower() if column == "split" else values
 
 
@@ -228,7 +229,7 @@ def _ledger(file: PredictionFile, row: Integers, cohort: pd.DataFrame, in_split:
 
 
 def _subgroups(facts: pd.DataFrame, by: Sequence[str]) -> dict[str, Mask]:
-    groups = {}
+    groups: dict[str, Mask] = {}
     for column in by:
         values = sorted(facts[column].unique())
         if len(values) > MAX_SUBGROUPS:

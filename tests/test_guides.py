@@ -1,0 +1,101 @@
+"""The commands of the two guides, run as written on phantoms."""
+
+import json
+import pickle
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pydicom
+import pytest
+
+from lungevaty.demo.phantom import make_phantom
+from lungevaty.imaging.dicom_export import write_dicom_series
+from tests.support.models import TINY_RECIPE, tiny_model_folder
+from tests.support.nlst import use_index
+
+pytestmark = pytest.mark.slow
+
+ROOT = Path(__file__).parents[1]
+SMALLER = {
+    r"^epochs = [1-9].*": "epochs = 1",
+    r"^frozen_epochs = .*": "frozen_epochs = 1",
+    r"^batch = .*": "batch = 4",
+    r"^scans_per_pass = .*": "",
+    r'^network = "base"': 'network = "tiny"',
+    r'^network = "sybil"': 'network = { kind = "sybil", width = 2 }',
+    r"^kinetics = .*": "",
+    r"^width = .*\ndepth = .*\nheads = .*": "width = 12\ndepth = 1\nheads = 2",
+    r'^region = "lobe"': 'region = "side"',  # lobes need lungmask's weights
+}
+
+
+def commands_in(guide):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / guide).read_text(), re.DOTALL)
+    return [shlex.split(line) for line in "".join(blocks).replace("\\\n", "").splitlines()]
+
+
+@pytest.fixture(autouse=True)
+def small_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for config in shutil.copytree(ROOT / "configs", tmp_path / "configs").iterdir():
+        text = config.read_text()
+        for pattern, smaller in SMALLER.items():
+            text = re.sub(pattern, smaller, text, flags=re.MULTILINE)
+        config.write_text(text)
+    tiny_model_folder(tmp_path / "weights" / "lungevaty.pt")
+
+
+def export(folder, seed, **tags):
+    return write_dicom_series(folder, make_phantom(seed, spacing_mm=(5, 6, 6)).volume, **tags)
+
+
+def models_in(folder):
+    return pd.read_csv(f"{folder}/metrics.csv").dropna(subset="value").groupby("model", sort=False)["metric"].agg(set)
+
+
+def test_validating_and_fine_tuning_on_your_own_scans(run, tmp_path):
+    people = [("dev", True)] * 30 + [(split, ill) for split in ("train", "dev", "test") for ill in (True, False, False)]
+    rows = ["patient_id,diagnosis_date,last_follow_up_date,death_date,sex,split"]
+    for number, (split, ill) in enumerate(people):
+        export(tmp_path / "export" / str(number), number, PatientID=f"{number:04}", StudyDate="20150601")
+        rows.append(f"{number:04},{f'{2016 + number % 5}-03-15' * ill},2024-06-30,,{'FM'[number % 2]},{split}")
+    Path("dates.csv").write_text("\n".join(rows))
+    for program, *arguments in commands_in("your-own-scans.md"):
+        done = run(*arguments)
+        assert (program, done.status) == ("lungevaty", 0), done.err
+    assert pd.read_csv("site/validation/counts.csv")["scans"].tolist() == [len(people)]
+    assert pd.read_csv("site/comparison/counts.csv")["scans"].tolist() == [3, 3]
+    assert ["brier" in metrics for metrics in models_in("site/comparison")] == [True, True]
+
+
+def test_reproducing_the_paper(run, tmp_path, monkeypatch):
+    splits = dict(enumerate(["train"] * 4 + ["dev"] * 2 + ["test"] * 3, start=100001))
+    files = {pid: export(tmp_path / "bucket" / f"1.{pid}", pid, SeriesInstanceUID=f"1.{pid}") for pid in splits}
+    use_index(monkeypatch, tmp_path, [(pid, 0, f"1.{pid}", len(files[pid]), "OPA", 2.5) for pid in splits])
+    public = tmp_path / "public"
+    public.mkdir()
+    people = pd.DataFrame({"pid": list(splits), "split": list(splits.values())})
+    people.to_csv(public / "pid2split.csv", index=False)
+    days = {"scr_days0": 0, "scr_days1": ".N", "scr_days2": ".N", "canc_free_days": 2500}
+    people.assign(**days, candx_days=[100, ".N"] * 4 + [".N"], locrup=1).to_csv(public / "prsn.csv", index=False)
+    listed = {str(pid): {"split": split, "exams": {f"1.{pid}": {}}} for pid, split in splits.items()}
+    (public / "ardila_data_splits.p").write_bytes(pickle.dumps(listed))
+    image = pydicom.dcmread(files[100001][len(files[100001]) // 2]).SOPInstanceUID
+    box = {"x": 0.25, "y": 0.45, "width": 0.1, "height": 0.1}
+    (public / "nlst_annotations.json").write_text(json.dumps({"1.100001": {image: [box]}}))
+    Path("recipe.toml").write_text(f"recipe.input_shape = {list(TINY_RECIPE.input_shape)}")
+
+    for program, *arguments in commands_in("reproduce-the-paper.md"):
+        if program == "idc":
+            for uid in re.findall(r"cp s3://bucket/(.*)/\*", Path(arguments[1]).read_text()):
+                shutil.copytree(tmp_path / "bucket" / uid, Path(arguments[3], "nlst", f"CT_{uid}"))
+        elif program != "mkdir":
+            arguments = [argument.replace("lungmask-lobes", "builtin") for argument in arguments]
+            done = run(*arguments, *["--recipe", "recipe.toml"] * (arguments[0] == "preprocess"))
+            assert (program, done.status) == ("lungevaty", 0), done.err
+    assert len(models_in("runs/published-evaluation")) == 1
+    named = re.findall(r"^\| `(\w+-\w+)`", (ROOT / "docs" / "reproduce-the-paper.md").read_text(), re.MULTILINE)
+    assert set(models_in("runs/experiment/evaluation").index) == set(named)

@@ -44,3 +44,10 @@ def cut(volume, box):
     hu = volume.hu[box]
     starts = [side.indices(size)[0] for side, size in zip(box, volume.hu.shape, strict=True)]
     return Volume(hu, volume.grid.subgrid(hu.shape, starts))
+
+
+def with_low_dose_noise(volume):
+    """Noise of 100 HU in a grain of two pixels, which averages away more slowly than white noise."""
+    slices, rows, columns = volume.hu.shape
+    noise = np.random.default_rng(0).normal(0, 100, (slices, -(-rows // 2), -(-columns // 2))).astype(np.int16)
+    return replace(volume, hu=volume.hu + noise.repeat(2, axis=1).repeat(2, axis=2)[:, :rows, :columns])

@@ -13,11 +13,12 @@ from lungevaty.imaging.segmentation.seeds import AERATED_HU, GAS_HU, Seeds, find
 from lungevaty.imaging.segmentation.torso import Torso
 
 _OTHER_AIR = len(Side) + 1
-_GROUND_GLASS_HU = -350
-_RIM_HU = -250  # lung that shares its voxel with a wall
-_WALL_MM = 4.5
-_RECESS_MM = 20.0
-_RIM_MM = 6.5
+_AERATED_REACH_MM = 20.0
+_HAZY_HU = -350  # ground glass, and lung that shares its voxel with a wall
+_HAZY_REACH_MM = 10.0
+_WALL_MM = 4.5  # haze of a smaller radius may be a thin wall
+_EDGE_HU = -200
+_EDGE_MM = 4.5
 _MIDLINE_MM = 30.0  # either lung may reach this far across the middle, behind the heart
 
 
@@ -29,20 +30,23 @@ def label_lungs(torso: Torso) -> NDArray[np.uint8]:
         labels = _sides(torso, seeds.lung, box)
         labels[seeds.other] = _OTHER_AIR
         labels = flood(labels, _stages(torso, seeds))
+        # The recess beside the ribs slants outwards in a sheet so thin that the race leaves its edge behind.
+        left_behind, sideways = (labels == 0) & torso.body & (torso.hu < _EDGE_HU), (0, 0, torso.steps(_EDGE_MM)[2])
         for side in Side:
-            lungs[filled(labels == side.value, side, torso)] = side
+            lung = labels == side.value
+            lungs[filled(lung | (dilate(lung, sideways) & left_behind), side, torso)] = side
     return lungs
 
 
 def _stages(torso: Torso, seeds: Seeds) -> list[tuple[Mask, float]]:
     """Return where the seeds may spread, and how far. A thin wall looks like haze, so thin haze stops them soon."""
-    ground_glass, width = torso.body & (torso.hu < _GROUND_GLASS_HU), [max(1, step) for step in torso.steps(_WALL_MM)]
+    hazy, wall = torso.body & (torso.hu < _HAZY_HU), [max(1, step) for step in torso.steps(_WALL_MM)]
     seen = torso.body | (torso.hu > GAS_HU)  # the outline's bridges may cut off a sliver of lung
     return [
         (seeds.clear, math.inf),
-        (seen & (torso.hu < AERATED_HU), max(torso.steps(_RECESS_MM))),
-        (torso.body & (torso.hu < _RIM_HU), max(torso.steps(_RIM_MM))),
-        (dilate(erode(ground_glass, width), width), math.inf),
+        (seen & (torso.hu < AERATED_HU), max(torso.steps(_AERATED_REACH_MM))),
+        (hazy, max(torso.steps(_HAZY_REACH_MM))),
+        (dilate(erode(hazy, wall), wall), math.inf),
     ]
 
 

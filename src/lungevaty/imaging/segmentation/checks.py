@@ -17,8 +17,9 @@ HEIGHT_MM = (100, 450)
 ONE_LUNG_SHARE = 0.1  # the smaller lung's share of the whole
 
 MAX_END_SHARE = 0.15  # lung in an end slice, as a share of the fullest slice: the tip of an apex or of a recess
-TOUCHING_MM2 = 500  # lung surface on the edge of the field of view, on both sides together
-MAX_TOUCHING_MM2 = 30_000
+# One lung's surface on the edge of the field of view, as a share of the lungs' outline seen from the side.
+TOUCHING_SHARE = 0.02
+MAX_BARE_SHARE = 0.7
 
 
 def check_lungs(labels: NDArray[np.uint8], scheme: MaskScheme, torso: Torso) -> tuple[Caution, ...]:
@@ -29,7 +30,8 @@ def check_lungs(labels: NDArray[np.uint8], scheme: MaskScheme, torso: Torso) -> 
     if box is None or lung_ml < MIN_LUNG_ML:
         found = f"Only {lung_ml:.0f} ml of lung was found" if box else "No lungs were found"
         raise ScanRefusedError(Reason.NO_LUNGS, f"{found}. Is this a scan of the chest?")
-    touches = [_touches_an_end(lungs), _touches_the_field(lungs, torso)]
+    left = _left_lung(labels, scheme)
+    touches = [_touches_an_end(lungs), _touches_the_field(left, lungs & ~left, torso)]
     height_mm = (box[0].stop - box[0].start) * torso.grid.spacing_mm[0]
     if lung_ml > MAX_LUNG_ML or not HEIGHT_MM[0] <= height_mm <= HEIGHT_MM[1]:
         raise ScanRefusedError(
@@ -41,16 +43,18 @@ def check_lungs(labels: NDArray[np.uint8], scheme: MaskScheme, torso: Torso) -> 
 
 
 def lung_warnings(labels: NDArray[np.uint8], scheme: MaskScheme, *, at_edge: bool) -> tuple[Caution, ...]:
-    applies = {Caution.LUNGS_AT_EDGE: at_edge, Caution.ONE_LUNG: _has_one_lung(labels, scheme)}
-    return tuple(caution for caution in applies if applies[caution])
+    warnings = [Caution.LUNGS_AT_EDGE] if at_edge else []
+    if scheme is not MaskScheme.BINARY:
+        left_share = np.count_nonzero(_left_lung(labels, scheme)) / np.count_nonzero(labels)
+        if min(left_share, 1 - left_share) < ONE_LUNG_SHARE:
+            warnings.append(Caution.ONE_LUNG)
+    return tuple(warnings)
 
 
-def _has_one_lung(labels: NDArray[np.uint8], scheme: MaskScheme) -> bool:
-    if scheme is MaskScheme.BINARY:
-        return False
-    left = [lobe for lobe in Lobe if lobe.side is Side.LEFT] if scheme is MaskScheme.LOBES else [Side.LEFT]
-    left_share = sum(np.count_nonzero(labels == label.value) for label in left) / np.count_nonzero(labels)
-    return bool(min(left_share, 1 - left_share) < ONE_LUNG_SHARE)
+def _left_lung(labels: NDArray[np.uint8], scheme: MaskScheme) -> Mask:
+    if scheme is MaskScheme.LOBES:
+        return (labels == Lobe.LEFT_UPPER.value) | (labels == Lobe.LEFT_LOWER.value)
+    return labels == Side.LEFT.value
 
 
 def _touches_an_end(lungs: Mask) -> bool:
@@ -66,14 +70,13 @@ def _touches_an_end(lungs: Mask) -> bool:
     return bool(top or bottom)
 
 
-def _touches_the_field(lungs: Mask, torso: Torso) -> bool:
-    beyond = np.pad(~torso.body & ~lungs, ((0, 0), (1, 1), (1, 1)), constant_values=True)
-    bare = lungs & dilate(beyond, (0, 1, 1))[:, 1:-1, 1:-1]
-    bare_mm2 = np.count_nonzero(bare) * torso.grid.spacing_mm[0] * torso.grid.spacing_mm[1:].mean()
-    if bare_mm2 > MAX_TOUCHING_MM2:
+def _touches_the_field(left: Mask, right: Mask, torso: Torso) -> bool:
+    beyond = np.pad(~(torso.body | left | right), ((0, 0), (1, 1), (1, 1)), constant_values=True)
+    edge = dilate(beyond, (0, 1, 1))[:, 1:-1, 1:-1]
+    outline = np.count_nonzero((left | right).any(axis=2))
+    share = max(np.count_nonzero(lung & edge) for lung in (left, right)) / outline
+    if share > MAX_BARE_SHARE:
         raise ScanRefusedError(
-            Reason.LUNGS_CUT_OFF,
-            f"The lungs are cut off by the field of view: {bare_mm2 / 100:.0f} cm² of lung lies on its edge, "
-            f"and the limit is {MAX_TOUCHING_MM2 / 100:.0f} cm².",
+            Reason.LUNGS_CUT_OFF, "The lungs are cut off by the field of view. Is there a series with a wider one?"
         )
-    return bool(bare_mm2 > TOUCHING_MM2)
+    return bool(share > TOUCHING_SHARE)

@@ -13,6 +13,7 @@ from lungevaty.imaging.segmentation.morphology import Mask, Parts, between, dila
 
 VOXEL_MM = 2.0
 TISSUE_HU = -400
+_NOISY_HU = 40  # a standard deviation that survives the averaging
 _COUCH_SHELL_MM = 6.0  # anything thinner is couch, clothing or cable
 
 
@@ -34,7 +35,7 @@ class Torso:
 def find_torso(volume: Volume) -> Torso:
     slices, rows, columns = (max(1, round(VOXEL_MM / spacing)) for spacing in volume.grid.spacing_mm)
     block = (slices, rows, columns)
-    hu = _block_means(volume.hu, block)
+    hu = _quietened(_block_means(volume.hu, block))
     grid = volume.grid.subgrid(hu.shape, (np.array(block) - 1) / 2, block)
 
     # Lung that the field of view cuts is open to the padding, so filling holes would miss it. It still has tissue on
@@ -60,3 +61,14 @@ def _block_means(hu: NDArray[np.int16] | NDArray[np.float32], block: Shape) -> N
             mean += strips[:, column : columns * block[2] : block[2]]
     means /= np.prod(block)
     return means
+
+
+def _quietened(hu: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Blur each slice in place if the scan is noisy. A quiet one is left sharp, so that thin walls still show."""
+    sample = hu[::8]
+    tissue = (sample[:, 1:] > TISSUE_HU) & (sample[:, :-1] > TISSUE_HU)
+    # The median difference between neighbours is 0.95 standard deviations.
+    if tissue.any() and np.median(np.abs(np.diff(sample, axis=1))[tissue]) > _NOISY_HU:
+        for lines in (hu.swapaxes(0, 1), hu.swapaxes(0, 2)):
+            lines[1:-1] = (lines[:-2] + 2 * lines[1:-1] + lines[2:]) / 4
+    return hu

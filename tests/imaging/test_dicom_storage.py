@@ -194,7 +194,7 @@ def test_other_objects_alongside_are_left_out(tmp_path):
         if name in ("dose report", "structures"):
             edit(written, PixelData=None)
         written[0].rename(tmp_path / "ct" / name)
-    for name, content in {"069.xml": b"<a/>", "notes.dcm": b"text", "DONE": b"", "._0001.dcm": bytes(99)}.items():
+    for name, content in {"069.xml": b"<a/>", "notes.dcm": b"text", "copy.log.1": b"", "._0001.dcm": bytes(99)}.items():
         (tmp_path / "ct" / name).write_bytes(content)
     assert_same(read(tmp_path / "ct"))
 

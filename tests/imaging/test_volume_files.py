@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK
 
+from lungevaty.core.geometry import Grid
 from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.files import files_on_disk
@@ -53,6 +54,11 @@ def test_scaled_float_and_four_dimensional_files(tmp_path):
     assert_same(read(save(tmp_path / "a.nii", doubled, change=lambda image: image.header.set_slope_inter(0.5, -1024))))
     assert_same(read(save(tmp_path / "b.nii", chest().hu.astype(">f8"))))
     assert_same(read(save(tmp_path / "c.nii.gz", chest().hu[..., None])))
+
+
+def test_spacing_is_the_decimal_that_was_written(tmp_path):
+    affine = RAS @ Grid.canonical(chest().hu.shape, (2.3, 0.7, 0.68359375)).affine
+    assert read(save(tmp_path / "x.nii", affine=affine)).grid.spacing_mm.tolist() == [2.3, 0.7, 0.68359375]
 
 
 def test_metres(tmp_path):
@@ -136,5 +142,6 @@ def test_detached_voxels_must_lie_beside_their_header(tmp_path, by_itk, suffix):
     for elsewhere in ("../ct.raw", str(tmp_path / "ct.raw"), "LIST\n../ct.raw"):
         moved.write_text(header.read_text().replace("ct.raw", elsewhere))
         assert "beside it" in refusal_of(moved).message
+        assert files_on_disk(Scan("scan", moved)) == [moved]
     moved.write_text(header.read_text())
     assert refusal_of(moved).reason == Reason.NOT_FOUND

@@ -9,10 +9,10 @@ import pandas as pd
 
 from lungevaty.batch.inputs import MANIFEST_SUFFIXES, PathLike
 from lungevaty.core.errors import InputError, ScanRefusedError
+from lungevaty.core.file_names import valid_utf8
 from lungevaty.core.prediction import Refusal
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.discovery import Discovery, Rejection, find_scans
-from lungevaty.imaging.files import valid_utf8
 from lungevaty.imaging.reading import open_scan
 from lungevaty.store.manifest import read_manifest, write_manifest
 from lungevaty.store.tables import write_table

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lungevaty.core.errors import InputError, ScanRefusedError
+from lungevaty.core.file_names import valid_utf8
 from lungevaty.core.prediction import Refusal
 from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
@@ -20,7 +21,7 @@ from lungevaty.imaging.dicom.choice import choose
 from lungevaty.imaging.dicom.header import read_header
 from lungevaty.imaging.dicom.series_reading import NO_SCAN_MESSAGE
 from lungevaty.imaging.dicom.studies import Catalogue, Series, Study
-from lungevaty.imaging.files import Obstacle, archive_of, valid_utf8, walk
+from lungevaty.imaging.files import Obstacle, archive_of, walk
 from lungevaty.imaging.hounsfield import check_not_mask
 from lungevaty.imaging.reading import check_chest_sized
 from lungevaty.imaging.volume_files import is_volume_file, open_volume_file
@@ -33,7 +34,7 @@ _OTHER_ARCHIVES = (".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".ra
 
 @dataclass(frozen=True)
 class Rejection:
-    """A series or file that is not scored, and that has no row of its own among the results."""
+    """A series or file that was passed over."""
 
     path: Path
     reason: Reason

@@ -8,6 +8,7 @@ import os
 import posixpath
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
@@ -20,7 +21,7 @@ from lungevaty.imaging.text_headers import data_files
 from lungevaty.imaging.volume_files import is_volume_file
 
 _LITTER = ("._", ".partial-")  # macOS's resource forks, and our own unfinished writes
-_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2)
 
 
 class Obstacle(NamedTuple):
@@ -54,7 +55,8 @@ def files_on_disk(scan: Scan) -> list[Path]:
     if scan.path is None:
         return []
     if is_volume_file(scan.path.name) and scan.path.is_file():
-        return [scan.path, *data_files(scan.path)]
+        with suppress(ScanRefusedError, OSError):  # reading the scan will say what is wrong with it
+            return [scan.path, *data_files(scan.path)]
     if scan.files:
         names = [os.path.join(scan.path, name) for name in scan.files]
     else:
@@ -82,11 +84,6 @@ def archive_of(name: str) -> str:
     while folder and not os.path.exists(folder):
         folder = os.path.dirname(folder)
     return folder if os.path.isfile(folder) else ""
-
-
-def valid_utf8(text: str) -> str:
-    """Escape the bytes of a file name that are not UTF-8, which no table can hold."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _walk_disk(top: str, seen_folders: set[tuple[int, int]]) -> Iterator[str | Obstacle]:

@@ -18,7 +18,7 @@ from lungevaty.imaging.limits import check_size
 from lungevaty.imaging.text_headers import META_IMAGE_SUFFIXES, NRRD_SUFFIXES, check_unpacks, data_files, is_nrrd
 
 _NIFTI_SUFFIXES = (".nii", ".nii.gz")
-VOLUME_SUFFIXES = (*_NIFTI_SUFFIXES, *NRRD_SUFFIXES, *META_IMAGE_SUFFIXES)
+_VOLUME_SUFFIXES = (*_NIFTI_SUFFIXES, *NRRD_SUFFIXES, *META_IMAGE_SUFFIXES)
 
 _SWAP_RAS_AND_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _NIFTI_UNIT_MM = {"meter": 1000.0, "micron": 0.001}
@@ -40,14 +40,14 @@ class VolumeFile:
 
 
 def is_volume_file(name: str) -> bool:
-    return name.lower().endswith(VOLUME_SUFFIXES)
+    return name.lower().endswith(_VOLUME_SUFFIXES)
 
 
 def open_volume_file(path: Path) -> VolumeFile:
     if not path.is_file():
         raise ScanRefusedError(Reason.NOT_FOUND, f"There is no file {path.name}.")
     if not is_volume_file(path.name):
-        raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} ends in none of {', '.join(VOLUME_SUFFIXES)}.")
+        raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} ends in none of {', '.join(_VOLUME_SUFFIXES)}.")
     with _refusing_damage(path):
         file = _open_nifti(path) if path.name.lower().endswith(_NIFTI_SUFFIXES) else _open_with_itk(path)
     if not np.isfinite(file.grid.affine).all() or file.grid.voxel_ml < 1e-12:
@@ -150,5 +150,5 @@ def _refusing_damage(path: Path) -> Iterator[None]:
         yield
     except PermissionError:
         raise ScanRefusedError(Reason.UNREADABLE, f"There is no permission to read {path.name}.") from None
-    except (OSError, EOFError, ValueError, KeyError, RuntimeError, zlib.error):
+    except (OSError, EOFError, ValueError, KeyError, OverflowError, RuntimeError, zlib.error):
         raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} is damaged or cut short.") from None

@@ -1,6 +1,7 @@
 """What a report needs of the whole scan, small enough to send from the process that read it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from lungevaty.core.geometry import Grid
 from lungevaty.core.sample import Sample
 from lungevaty.core.volume import LungMask, Volume
+from lungevaty.imaging.segmentation.morphology import erode
 
 _WINDOW_HU = (-1050, 650)  # soft tissue stays grey, so that colours show on it
+_RIM_MM = 2.5
 _FINEST_MM = (2.0, 1.1, 1.1)
 
 
@@ -20,6 +23,11 @@ class Overview:
     grid: Grid
     crop: Grid  # what the network saw; its axes are parallel to the grid's
     scan_grid: Grid
+
+    @cached_property
+    def inner_lungs(self) -> NDArray[np.bool_]:
+        """The lungs without their rim, which the chest wall brightens."""
+        return erode(self.lungs, np.ceil(_RIM_MM / self.grid.spacing_mm).astype(int).tolist())
 
 
 def make_overview(volume: Volume, lungs: LungMask, sample: Sample) -> Overview:

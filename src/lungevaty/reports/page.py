@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from lungevaty.core.file_names import valid_utf8
 from lungevaty.core.version import __version__
 
 if TYPE_CHECKING:
@@ -15,8 +16,7 @@ if TYPE_CHECKING:
 
 def render_page(template: str, **values: Any) -> str:
     """Fill a file of `templates/`, which extends base.html with the blocks title, content, style and script."""
-    page = _environment().get_template(template).render(version=__version__, **values)
-    return page.encode(errors="backslashreplace").decode()  # a file name need not be valid UTF-8
+    return valid_utf8(_environment().get_template(template).render(version=__version__, **values))
 
 
 def data_uri(content: bytes, media_type: str) -> str:

@@ -48,9 +48,9 @@ def find_peaks(prediction: Prediction, count: int) -> list[Peak]:
 def peak_pictures(
     prediction: Prediction, overview: Overview, peak: Peak, plane: Plane
 ) -> tuple[Image.Image, Image.Image]:
-    """Return the slab of patches through a peak, without and with attention.
+    """Return the slice through a peak, without and with attention.
 
-    It shows the brightest voxel along each ray, because one slice of a patch may miss the nodule in it.
+    One slice of a patch may miss the nodule in it, so the lungs show their brightest voxel across the patch.
     """
     grid = overview.grid
     depth = grid.to_indices(peak.position_mm)[plane]
@@ -58,8 +58,10 @@ def peak_pictures(
     bounds = corners(overview.crop, grid) + np.outer([-1, 1], _PEAK_MARGIN_MM / grid.spacing_mm)
     view = framing(grid, plane, bounds, depth, _PEAK_SIZE_PX)
     voxels, flat = slab(grid, plane, depth - reach, depth + reach)
-    grey, lungs = overview.grey[voxels].max(plane, keepdims=True), overview.lungs[voxels].mean(plane, keepdims=True)
-    plain = draw(view, overview, view.of(grey, flat), view.of(lungs, flat))
+    grey, lungs = overview.grey[voxels], overview.lungs[voxels]
+    middle = [grey.shape[plane] // 2]
+    brightest = np.maximum((grey * overview.inner_lungs[voxels]).max(plane, keepdims=True), grey.take(middle, plane))
+    plain = draw(view, overview, view.of(brightest, flat), view.of(lungs.take(middle, plane), flat))
     above_even = prediction.attention - 1 / prediction.attention.size
     heat = view.of(above_even / max(above_even.max(), 1e-9), prediction.attention_grid)
     return plain, with_heat(plain, heat)

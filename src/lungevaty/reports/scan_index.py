@@ -22,16 +22,17 @@ _MIN_DEVIATION = 0.05  # of the median, so that a batch of near-equal crops flag
 
 def write_index(folder: Path, rows: Sequence[Row]) -> None:
     """Write index.html for the rows of predictions.csv. It links to the pages and thumbnails under `folder`."""
-    calibrated = any(RISKS[0] in row for row in rows)
+    risks = [year for year in RISKS if any(row.get(year) is not None for row in rows)]  # a calibration may end early
     sizes = [read_crop_size(thumbnail_path(folder, r["scan_id"])) if r["status"] == "scored" else None for r in rows]
     entries = [
-        _entry(row, RISKS if calibrated else SCORES, size, unusual)
+        _entry(row, risks or SCORES, size, unusual)
         for row, size, unusual in zip(rows, sizes, _unusual(sizes), strict=True)
     ]
     page = render_page(
         "scan_index.html",
         entries=entries,
-        calibrated=calibrated,
+        calibrated=bool(risks),
+        last_year=len(risks or SCORES),
         refusals=Counter(row["reason"] for row in rows if row["status"] == "refused"),
         unusual_count=sum(bool(entry["unusual"]) for entry in entries),
         synthetic=Caution.SYNTHETIC_MODEL.explanation

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from lungevaty.core.geometry import Grid
 from lungevaty.imaging.regrid import regrid
+from lungevaty.imaging.segmentation.morphology import dilate
 from lungevaty.reports.overview import Overview
 
 LUNG_COLOUR = (64, 200, 244)
@@ -69,7 +70,7 @@ def draw(view: View, overview: Overview, grey: NDArray[Any], lungs: NDArray[Any]
     line_px = 1 if image.height < 200 else 2
     smooth = Image.fromarray((lungs * 255).astype(np.uint8)).filter(ImageFilter.BoxBlur(line_px))
     inside = np.asarray(smooth) > 127
-    image.paste(LUNG_COLOUR, mask=Image.fromarray(_rim(inside, line_px)))
+    image.paste(LUNG_COLOUR, mask=Image.fromarray(dilate(inside, (line_px, line_px)) & ~inside))
     (top, left), (bottom, right) = np.delete(corners(overview.crop, view.grid), view.plane, axis=1)
     if view.plane is not Plane.AXIAL:
         top, bottom = image.height - 1 - bottom, image.height - 1 - top
@@ -84,11 +85,3 @@ def with_heat(image: Image.Image, heat: NDArray[np.float32]) -> Image.Image:
     palette = np.column_stack([*colours, 255 * _HEAT_OPACITY * np.minimum(3 * levels, 1)]).astype(np.uint8)
     tint = Image.fromarray(palette[(heat.clip(0, 1) * 255).astype(np.uint8)])
     return Image.alpha_composite(image.convert("RGBA"), tint).convert("RGB")
-
-
-def _rim(inside: NDArray[np.bool_], width_px: int) -> NDArray[np.bool_]:
-    grown = inside
-    for _ in range(width_px):
-        padded = np.pad(grown, 1)
-        grown = grown | padded[2:, 1:-1] | padded[:-2, 1:-1] | padded[1:-1, 2:] | padded[1:-1, :-2]
-    return grown & ~inside

@@ -19,10 +19,10 @@ READ_ERRORS = (OSError, EOFError, zlib.error, zipfile.BadZipFile)
 
 _MAX_NUMBER = 1e10
 _DICOM_SUFFIX = re.compile(r"\.(dcm|dicom|dic|ima)$", re.IGNORECASE)
-_IMAGE_NAME = re.compile(rf"\d$|{_DICOM_SUFFIX.pattern}", re.IGNORECASE)
+_IMAGE_NAME = re.compile(rf"^[a-z]*[\d._-]*\d$|{_DICOM_SUFFIX.pattern}", re.IGNORECASE)
 _NO_CONTRAST = re.compile(
     r"\W*((0|n|no|none|non(?!\W*ionic)|n/?a|nil|null|false|unknown|without|w/?o|plain|native?|unenhanced|noncontrast"
-    r"|nein|kein|keine?s?|ohne|sans|sin|sem|senza|geen)\b(?!\.\d)|$)",
+    r"|nein|keine?s?|ohne|sans|sin|sem|senza|geen)\b(?!\.\d)|$)",
     re.IGNORECASE,
 )
 

@@ -14,7 +14,7 @@ from lungevaty.imaging.dicom.positions import Floats, even_step, find_gap, fine_
 from lungevaty.imaging.dicom.studies import Series
 from lungevaty.imaging.limits import ROUNDING_MM, check_size, check_slice_count, check_slices
 
-MAX_TILT_DEGREES = 35  # gantries tilt by up to 30
+_MAX_TILT_DEGREES = 35  # gantries tilt by up to 30
 _SAME_PLANE = 2e-3  # in direction cosines, and in millimetres of pixel spacing
 
 Plane = tuple[float, ...]  # orientation, pixel spacing, rows and columns
@@ -115,9 +115,9 @@ def _largest_axial_set(images: list[Slice]) -> tuple[list[Slice], Plane]:
     planes = [plane for plane in by_plane if _directions(plane)[2].any()]
     if not planes:
         raise ScanRefusedError(Reason.BAD_GEOMETRY, "Its images lack a position, an orientation or a pixel spacing.")
-    planes = [plane for plane in planes if abs(_directions(plane)[2][2]) >= np.cos(np.radians(MAX_TILT_DEGREES))]
+    planes = [plane for plane in planes if abs(_directions(plane)[2][2]) >= np.cos(np.radians(_MAX_TILT_DEGREES))]
     if not planes:
-        raise ScanRefusedError(Reason.NOT_AXIAL, f"Its slices are more than {MAX_TILT_DEGREES} degrees from axial.")
+        raise ScanRefusedError(Reason.NOT_AXIAL, f"Its slices are more than {_MAX_TILT_DEGREES} degrees from axial.")
     planes.sort(key=lambda plane: (-len(by_plane[plane]), plane))
     alike = np.abs(np.subtract(planes, planes[0])).max(axis=1) < _SAME_PLANE
     return [one for index in np.flatnonzero(alike) for one in by_plane[planes[index]]], planes[0]

@@ -1,17 +1,13 @@
 """What all HTML pages share. A page is one file that loads nothing else."""
 
 import base64
-import io
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 
 from lungevaty.core.file_names import valid_utf8
 from lungevaty.core.version import __version__
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def render_page(template: str, **values: Any) -> str:
@@ -22,13 +18,6 @@ def render_page(template: str, **values: Any) -> str:
 def data_uri(content: bytes, media_type: str) -> str:
     """Return the `src` of an <img> that holds its own picture."""
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
-
-
-def figure_uri(figure: "Figure") -> str:
-    """Return the `src` of an <img> that shows a matplotlib figure."""
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
-    return data_uri(svg.getvalue(), "image/svg+xml")
 
 
 @cache

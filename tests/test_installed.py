@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import lungevaty
 from lungevaty.demo.phantom import make_phantom
 from lungevaty.imaging.dicom_export import write_dicom_series
 from tests.support.models import tiny_model_folder
@@ -45,3 +46,8 @@ def test_the_installed_command_scores_a_scan(source, tmp_path):
 def test_help_imports_nothing_heavy():
     imported = python("-c", "import sys, lungevaty.cli.app; print(*sys.modules)").split()
     assert not {"numpy", "pandas", "pydantic", "torch"} & set(imported)
+
+
+def test_every_name_that_the_package_lists_can_be_imported():
+    assert all(hasattr(lungevaty, name) for name in dir(lungevaty))
+    assert callable(lungevaty.evaluate)

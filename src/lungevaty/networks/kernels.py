@@ -69,4 +69,6 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
 
 
 def _plain_inference() -> bool:
-    return torch.is_inference_mode_enabled() and not torch.is_autocast_enabled("cpu")
+    return (
+        not torch.compiler.is_compiling() and torch.is_inference_mode_enabled() and not torch.is_autocast_enabled("cpu")
+    )

@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, fields
 from typing import Any
 
+from lungevaty.core.file_names import valid_utf8
 from lungevaty.core.outcome import YEARS
 from lungevaty.core.prediction import Prediction, Provenance, Refusal
 from lungevaty.core.scan import Scan
@@ -24,7 +25,7 @@ def result_row(result: Prediction | Refusal) -> Row:
     """Return the cells that a result fills, as plain JSON values."""
     row = scan_cells(result.scan)
     if isinstance(result, Refusal):
-        return row | {"status": "refused", "reason": result.reason.value, "message": _valid_utf8(result.message)}
+        return row | {"status": "refused", "reason": result.reason.value, "message": valid_utf8(result.message)}
     row |= {"status": "scored", "warnings": ";".join(result.warnings)}
     row |= zip(SCORES, map(_cell, result.scores), strict=True)
     if result.risks:
@@ -33,15 +34,5 @@ def result_row(result: Prediction | Refusal) -> Row:
 
 
 def scan_cells(scan: Scan) -> Row:
-    source = _valid_utf8(str(scan.path or ""))
+    source = valid_utf8(str(scan.path or ""))
     return {"scan_id": scan.scan_id, "patient_id": scan.patient_id, "source": source, "series_uid": scan.series_uid}
-
-
-def _valid_utf8(text: str) -> str:
-    """A file name need not be, but a table must."""
-    return text.encode(errors="backslashreplace").decode()
-
-
-def _cell(value: float) -> float | None:
-    """Keep the digits that float32 has. A year for which calibration had too little follow-up is empty."""
-    return None if math.isnan(value) else float(f"{value:.7g}")

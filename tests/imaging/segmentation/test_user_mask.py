@@ -101,3 +101,9 @@ def test_a_wrong_mask_is_refused(read, labels, scheme, message):
 def test_a_mask_that_misses_the_scan_is_refused(read, slices_off):
     with pytest.raises(ScanRefusedError, match="misses the scan"):
         read(LOBES, "lobes", GRID.subgrid(GRID.shape, (slices_off, 0, 0)))
+
+
+def test_a_missing_mask_is_blamed_on_the_mask(tmp_path):
+    with pytest.raises(ScanRefusedError, match="no file") as refusal:
+        read_lung_mask(tmp_path / "mask.nii", MaskScheme.BINARY, PHANTOM.volume)
+    assert refusal.value.reason is Reason.BAD_MASK

@@ -19,7 +19,7 @@ _MIN_CORE_ML = 20
 _MIN_SEALED_SHARE = 0.1
 _VESSEL_MAX_MM2 = 50
 _MIN_VASCULAR_SHARE = 0.15
-_MIN_VASCULAR_ML = 100  # folds of a blanket can pass for a few vessels
+_MIN_VASCULAR_ML = 250  # the folds of a blanket beside the arms can pass for a little lung
 _AIRWAY_MAX_MM2 = 600
 _AIRWAY_MIN_MM = 30
 

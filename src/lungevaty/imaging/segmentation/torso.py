@@ -43,7 +43,7 @@ def find_torso(volume: Volume) -> Torso:
     shell = [0, *(round(_COUCH_SHELL_MM / 2 / spacing) for spacing in grid.spacing_mm[1:])]
     solid = dilate(Parts(erode(hu > TISSUE_HU, shell)).largest(), shell)
     body = between(solid, 1) | between(solid, 2)
-    box = bounding_box(dilate(body.any(axis=0, keepdims=True), [2 * step for step in shell]))
+    box = bounding_box(dilate(body.max(axis=0, keepdims=True), [2 * step for step in shell]))
     if box is None:
         raise ScanRefusedError(Reason.NO_LUNGS, "The scan shows no body.")
     hu, body = hu[:, box[1], box[2]].copy(), body[:, box[1], box[2]].copy()

@@ -27,7 +27,10 @@ _TOTALSEGMENTATOR_THYROID = 17  # version 1 gave this number to a lobe, and 10 t
 
 def read_lung_mask(path: Path, scheme: MaskScheme, volume: Volume) -> LungMask:
     """Return the mask on the volume's grid. Raise ScanRefusedError if it cannot be this scan's lungs."""
-    values, grid = read_labels(path)
+    try:
+        values, grid = read_labels(path)
+    except ScanRefusedError as error:
+        raise _refusal(path, f"cannot be read: {error.message.rstrip('.')}") from error
     stored = _checked_labels(path, values, scheme)
     labels = regrid(stored, grid, volume.grid, order=0)
     if scheme is MaskScheme.TOTALSEGMENTATOR:
@@ -77,7 +80,7 @@ def _lobes_only(organs: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _aerated_share(region: NDArray[np.bool_], volume: Volume) -> float:
-    return np.count_nonzero(region & (volume.hu < AERATED_HU)) / max(np.count_nonzero(region), 1)
+    return float(np.mean(volume.hu[region] < AERATED_HU)) if region.any() else 0.0
 
 
 def _refusal(path: Path, fault: str) -> ScanRefusedError:

@@ -73,6 +73,10 @@ def main() -> None:
                 f"({baseline_s / small_s:.0f}x); ten times the scans {large_s:.1f} s, {large_mb:.0f} MB "
                 f"({large_s / small_s:.1f} times the time)"
             )
+        features = pd.DataFrame(np.random.default_rng(0).random((len(predictions), 500)).round(4))
+        predictions.join(features.add_prefix("feature_")).to_csv(large / "model_a.csv", index=False)
+        outcomes.to_csv(large / "outcomes.csv", index=False)
+        print("standard, with 500 further columns: {:.1f} s, {:.0f} MB".format(*command(large, "standard")))
 
 
 if __name__ == "__main__":

@@ -35,9 +35,9 @@ def test_a_manifest_keeps_everything_and_moves_with_its_folder(tmp_path, name):
 
 
 def test_a_typed_manifest_needs_only_paths(tmp_path):
-    (tmp_path / "m.csv").write_text("Path,Event,Days,Lobe,Split\na.nii,yes,10,RUL,Train\nb.nii,,,,\n")
+    (tmp_path / "m.csv").write_text("Path,Event,Days,Lobe,Split\na.nii,1E+00,10,RUL,Validation\nb.nii,,,,\n")
     first, second = read_manifest(tmp_path / "m.csv", MaskScheme.LUNGS)
-    assert (first.scan_id, first.path, first.split) == ("a.nii", tmp_path / "a.nii", "train")
+    assert (first.scan_id, first.path, first.split) == ("a.nii", tmp_path / "a.nii", "dev")
     assert (first.outcome, first.lobe, first.side) == (Outcome(True, 10), Lobe.RIGHT_UPPER, Side.RIGHT)
     assert (second.outcome, second.mask_scheme) == (None, MaskScheme.LUNGS)
 

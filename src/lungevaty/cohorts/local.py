@@ -28,9 +28,9 @@ _DATE_SPELLINGS = {re.sub("_|date", "", column): column for column in DATES}
 
 
 def local_cohort(
-    scans: Path,
-    outcomes: Path,
-    out: Path,
+    scans: Path | str,
+    outcomes: Path | str,
+    out: Path | str,
     *,
     date_order: DateOrder | None = None,
     fractions: Sequence[float] = DEFAULT_FRACTIONS,
@@ -40,6 +40,7 @@ def local_cohort(
 
     `fractions` are the shares of patients in train, dev and test. Splits that the tables already give are kept.
     """
+    scans, outcomes, out = Path(scans), Path(outcomes), Path(out)
     if len(fractions) != len(SPLITS) or min(fractions) < 0 or not np.isclose(sum(fractions), 1):
         raise InputError("The fractions for train, dev and test must be three shares that add up to 1.")
     if out.resolve() in (scans.resolve(), outcomes.resolve()):

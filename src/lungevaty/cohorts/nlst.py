@@ -43,17 +43,18 @@ class _Funnel:
 
 
 def nlst_cohort(
-    participants: Path,
-    split: Path,
-    test_series: Path,
-    out: Path,
+    participants: Path | str,
+    split: Path | str,
+    test_series: Path | str,
+    out: Path | str,
     *,
-    boxes: Path | None = None,
-    images: Path | None = None,
+    boxes: Path | str | None = None,
+    images: Path | str | None = None,
 ) -> CohortSummary:
     """Write the manifest `out` and, beside it, the pretraining manifest, the exclusions and the download lists."""
-    people, splits = nlst_inputs.read_participants(participants), nlst_inputs.read_split(split)
-    listed, listed_people = nlst_inputs.read_test_series(test_series)
+    out, boxes = Path(out), Path(boxes) if boxes else None
+    people, splits = nlst_inputs.read_participants(Path(participants)), nlst_inputs.read_split(Path(split))
+    listed, listed_people = nlst_inputs.read_test_series(Path(test_series))
     boxed = nlst_inputs.read_boxed_series(boxes) if boxes else set()
     index = nlst_inputs.read_series_index()
     index = index.assign(
@@ -66,7 +67,7 @@ def nlst_cohort(
         raise InputError(f"Nobody with a usable CT series is in both {participants} and {split}.")
     pretraining = _choose_pretraining(index, listed_people | set(index["pid"][index["listed"]]))
 
-    found = find_downloads(images, dict(zip(index["series_uid"], index["slices"], strict=True))) if images else {}
+    found = find_downloads(Path(images), index.set_index("series_uid")["slices"].to_dict()) if images else {}
     scans = list(_labelled_scans(cohort.series, found, boxes))
     write_cohort_manifests(out, scans)
     write_manifest(beside(out, "pretrain"), _unlabelled_scans(pretraining.series, found, boxes))

@@ -1,7 +1,7 @@
 """Which of NLST's series have been downloaded, and the lists that fetch the rest."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +11,7 @@ from lungevaty.core.scan import Scan
 from lungevaty.store.atomic import write_text
 
 
-def find_downloads(images: Path, slices: Mapping[str, int]) -> dict[str, Scan]:
+def find_downloads(images: Path, slices: Mapping[Hashable, int]) -> dict[str, Scan]:
     """Return the series, of those in `slices`, that lie complete under `images`.
 
     `idc download` names each folder after its series, which spares reading millions of headers. Only the files in

@@ -52,7 +52,7 @@ def draw_curves(kind: CurveKind, curves: Mapping[str, Sequence[Curve]], notice: 
         panel.tick_params(labelsize=8, length=2)
         panel.spines[["top", "right"]].set_visible(False)
         for axis in (panel.xaxis, panel.yaxis):
-            axis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     figure.supxlabel(_AXES[kind][0], fontsize=10)
     figure.supylabel(_AXES[kind][1], fontsize=10, x=0.01)
     names = [name.replace("$", r"\$") for name in legend]  # or matplotlib reads a file's name as mathematics

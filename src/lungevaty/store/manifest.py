@@ -85,12 +85,16 @@ def read_outcomes(table: Table) -> tuple[NDArray[np.bool_], NDArray[np.float64]]
 
 
 def read_splits(table: Table, patient_column: str = "patient_id") -> "pd.Series[str]":
-    """Return `split` in lower case, having checked that no patient is in two."""
-    splits, patients = table.text("split").str.lower(), table.text(patient_column)
+    """Return `split`, having checked that no patient is in two."""
+    splits, patients = split_names(table.text("split")), table.text(patient_column)
     pairs = pd.DataFrame({"patient": patients, "split": splits})[(patients != "") & (splits != "")].drop_duplicates()
     torn = pairs["patient"][pairs["patient"].duplicated()]
     table.reject(patients.isin(torn), "a patient is in more than one split", patient_column)
     return splits
+
+
+def split_names(cells: "pd.Series[str]") -> "pd.Series[str]":
+    return cells.str.lower().replace({"training": "train", "val": "dev", "valid": "dev", "validation": "dev"})
 
 
 def _paths(table: Table, column: str) -> list[Path | None]:

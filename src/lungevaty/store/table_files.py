@@ -88,7 +88,7 @@ def _read_csv(path: Path, known: Collection[str]) -> pd.DataFrame:
             sep=separator,
             names=range(width),
             skiprows=position,
-            dtype=str,
+            dtype=object,  # Table converts the columns that are asked for, which in a wide table are few
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
@@ -123,16 +123,15 @@ def _renamed(path: Path, cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow as pa
     import pyarrow.parquet
 
     try:
         with pyarrow.parquet.ParquetFile(path) as file:
             check_size(path, file.metadata.num_rows * file.metadata.num_columns * 4)  # it may pack a billion to one
             table = file.read()
-    except (pa.ArrowException, OSError) as error:
+    except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
-    cells = table.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    cells = table.to_pandas(integer_object_nulls=True, ignore_metadata=True)
     cells.index += 1
     return _renamed(path, cells, [column_key(name) for name in cells.columns])
 
@@ -158,7 +157,7 @@ def _read_excel(path: Path, known: Collection[str]) -> pd.DataFrame:
     if len(best) > 1:
         raise InputError(f"{path} has several sheets that could be the table ({', '.join(best)}). Keep only one.")
     position = headers[best[0]][1]
-    cells = pd.DataFrame(sheets[best[0]][position:]).fillna("").astype(str)
+    cells = pd.DataFrame(sheets[best[0]][position:]).fillna("")
     cells.index += position + 1
     return _under_header(path, cells)
 

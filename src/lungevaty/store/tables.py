@@ -43,7 +43,8 @@ class Table:
         return list(self.cells.columns)
 
     def where(self, keep: ArrayLike) -> Self:
-        return replace(self, cells=self.cells[np.asarray(keep, dtype=bool)])
+        keep = np.asarray(keep, dtype=bool)
+        return self if keep.all() else replace(self, cells=self.cells[keep])
 
     def require(self, *columns: str) -> None:
         if missing := [column for column in columns if column not in self]:
@@ -52,9 +53,9 @@ class Table:
 
     def reject(self, wrong: ArrayLike, problem: str, column: str | None = None) -> None:
         """Raise an error that names the rows marked `wrong`, if there are any, with their values in `column`."""
-        rows = self.where(wrong)
-        if not len(rows):
+        if not np.asarray(wrong, dtype=bool).any():
             return
+        rows = self.where(wrong)
         named = [str(row) for row in rows.cells.index[:ROWS_NAMED]]
         if column:
             named = [f"{row} ({value[:70]!r})" for row, value in zip(named, rows.text(column), strict=False)]
@@ -123,7 +124,7 @@ class Table:
         """Look each cell up in `meanings`, whatever its letter case. If `optional`, cells without a value give None."""
         if not optional:
             self.require(column)
-        values = self.text(column).str.replace(r"^([0-9]+)[.,]0+$", r"\1", regex=True)
+        values = self.text(column).str.replace(r"^([0-9]+)(?:[.,]0+)?(?:[eE]\+?0+)?$", r"\1", regex=True)
         keys = {value: column_key(value) for value in values.unique()}
         unknown = [value for value, key in keys.items() if key not in meanings and not (optional and key in NO_VALUE)]
         self.reject(values.isin(unknown), f"{column} must be one of {', '.join(meanings)}", column)
@@ -135,11 +136,16 @@ class Table:
 
 def read_table(path: Path, known: Collection[str] = ()) -> Table:
     """Read CSV, Excel or Parquet, without its blank rows. `known` column names tell the header from titles above it."""
-    table = blank = Table(path, read_cells(path, known))
-    for column in table.columns:
-        if not len(blank := blank.where(blank.text(column) == "")):
-            return table
-    return table.where(~table.cells.index.isin(blank.cells.index))
+    table = Table(path, read_cells(path, known))
+    if not table.columns:
+        raise InputError(f"{path} is empty.")
+    suspects = table.cells[table.text(table.columns[0]) == ""]
+    blank = [row for row, cells in zip(suspects.index, suspects.to_numpy(), strict=True) if all(map(_is_blank, cells))]
+    return table.where(~table.cells.index.isin(blank))
+
+
+def _is_blank(cell: object) -> bool:
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True  # type: ignore[call-overload]
 
 
 def write_table(path: Path, rows: pd.DataFrame | Iterable[Mapping[str, object]]) -> None:

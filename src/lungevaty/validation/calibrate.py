@@ -27,11 +27,11 @@ class Calibrated:
 
 
 def calibrate(
-    predictions: Path,
+    predictions: Path | str,
     model: ModelSource,
-    out: Path,
+    out: Path | str,
     *,
-    outcomes: Path | None = None,
+    outcomes: Path | str | None = None,
     split: str | None = None,
     columns: Renames = (),
 ) -> Calibrated:
@@ -54,7 +54,7 @@ def calibrate(
         )
     card = replace(stored.card, calibration=calibration, synthetic=stored.card.synthetic or study.synthetic)
     check = _cross_validated(scores, study.follow_up, len(calibration.slopes))
-    save_model(out, replace(stored, card=card))
+    save_model(Path(out), replace(stored, card=card))
     return Calibrated(calibration, check, [SYNTHETIC_NOTICE] * card.synthetic + _notes(study, calibration))
 
 

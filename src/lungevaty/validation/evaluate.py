@@ -34,10 +34,10 @@ class Evaluation:
 
 
 def evaluate(
-    predictions: Sequence[Path],
-    out: Path,
+    predictions: Path | str | Sequence[Path | str],
+    out: Path | str,
     *,
-    outcomes: Path | None = None,
+    outcomes: Path | str | None = None,
     convention: Convention | None = None,
     by: Sequence[str] = (),
     resamples: int = DEFAULT_RESAMPLES,
@@ -52,7 +52,8 @@ def evaluate(
     The convention is `standard` unless the outcomes are in whole years. Of several splits, `test` is used.
     `columns` holds (our name, the table's name) pairs.
     """
-    study = load_study(predictions, outcomes, split=split, usual_split="test", by=by, renames=columns)
+    files, out = [predictions] if isinstance(predictions, Path | str) else predictions, Path(out)
+    study = load_study(files, outcomes, split=split, usual_split="test", by=by, renames=columns)
     if study.whole_years and convention == Convention.STANDARD:
         raise InputError(f"{WHOLE_YEARS_NOTE}. Use --convention sybil, or give event and days with --outcomes.")
     convention = Convention(convention or (Convention.SYBIL if study.whole_years else Convention.STANDARD))

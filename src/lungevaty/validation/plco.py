@@ -28,8 +28,9 @@ _NEVER, _FORMER, _CURRENT = -1, 0, 1
 COLUMNS = (*_POSSIBLE, *_HISTORY, "race", "smoking_status")
 
 
-def plco(clinical: Path, out: Path) -> pd.DataFrame:
+def plco(clinical: Path | str, out: Path | str) -> pd.DataFrame:
     """Write a predictions table that `evaluate` takes, with each row scored or refused."""
+    clinical, out = Path(clinical), Path(out)
     if out.resolve() == clinical.resolve():
         raise InputError(f"{out} is the clinical table. Name another file for the predictions.")
     table = read_table(clinical, COLUMNS)

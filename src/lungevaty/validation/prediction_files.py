@@ -50,6 +50,8 @@ def open_table(path: Path, renames: Renames, *, among_others: bool = False) -> T
     cells = table.cells
     named = {ours: cells[key] for ours, theirs in renames if (key := column_key(theirs)) in table}
     usual = {ours: cells[theirs] for ours, theirs in _AUTHORS_NAMES if theirs in table and ours not in table}
+    if not usual and not named:
+        return table
     added = pd.DataFrame(usual | named, index=cells.index)
     return replace(table, cells=pd.concat([cells.drop(columns=list(named), errors="ignore"), added], axis="columns"))
 

@@ -11,7 +11,7 @@ from lungevaty.core.errors import InputError
 from lungevaty.core.outcome import YEARS
 from lungevaty.evaluation.analysis import Contender
 from lungevaty.evaluation.follow_up import FollowUp, Forecast, Integers, Mask
-from lungevaty.store.manifest import read_outcomes, read_splits
+from lungevaty.store.manifest import read_outcomes, read_splits, split_names
 from lungevaty.store.matching import loosely, reject_near_matches
 from lungevaty.store.table_files import column_key
 from lungevaty.store.tables import Table
@@ -43,8 +43,8 @@ class Study:
 
 
 def load_study(
-    predictions: Sequence[Path],
-    outcomes: Path | None,
+    predictions: Sequence[Path | str],
+    outcomes: Path | str | None,
     *,
     split: str | None,
     usual_split: str,
@@ -52,8 +52,10 @@ def load_study(
     renames: Renames = (),
 ) -> Study:
     """Where the predictions span several splits and none is named, `usual_split` is used."""
-    tables = [open_table(path, renames, among_others=len(predictions) > 1) for path in predictions]
-    outcome_tables = [open_table(outcomes, renames)] if outcomes else []
+    if not predictions:
+        raise InputError("No predictions file was named.")
+    tables = [open_table(Path(path), renames, among_others=len(predictions) > 1) for path in predictions]
+    outcome_tables = [open_table(Path(outcomes), renames)] if outcomes else []
     check_renames(renames, tables + outcome_tables)
     files = [predictions_in(table) for table in tables]
     sources, whole_years = _outcome_sources(outcome_tables or tables)
@@ -69,12 +71,12 @@ def load_study(
     chosen, in_split = _choose_split(facts["split"], predicted, split, usual_split)
     known = cohort["time"].notna().to_numpy()
     scored = [(row >= 0) & file.scored[row] & in_split & known for file, row in zip(files, rows, strict=True)]
-    names, ledgers = _model_names(predictions), []
+    names, ledgers = _model_names([table.path for table in tables]), []
     for name, file, row, usable in zip(names, files, rows, scored, strict=True):
         if not usable.any():
             where = f" in the {chosen} split" if chosen else ""
             raise InputError(f"None of the scored scans of {file.table.path} has an outcome{where}.")
-        ledgers.append(_ledger(file, row, cohort, in_split, known).assign(model=name))
+        ledgers.append(_ledger(file, row, cohort["scan_id"], facts["split"].mask(in_split), known).assign(model=name))
 
     used = np.any(scored, axis=0)
     cohort, facts, notes = cohort[used], facts[used], []
@@ -102,8 +104,8 @@ def load_study(
 def _model_names(paths: Sequence[Path]) -> list[str]:
     """Return each file's stem or, where stems repeat, as much of its path as tells it apart."""
     parts = [path.resolve().with_suffix("").parts for path in paths]
-    if not parts or len(set(parts)) < len(parts):
-        raise InputError("Give at least one predictions file, and each under a name of its own.")
+    if len(set(parts)) < len(parts):
+        raise InputError("Each predictions file needs a name of its own, apart from its suffix.")
     names = []
     for path, own in zip(paths, parts, strict=True):
         depth = next(n for n in range(1, len(own) + 1) if [other[-n:] for other in parts].count(own[-n:]) == 1)
@@ -173,7 +175,9 @@ def _check_patients(table: Table, rows: Integers, patients: "pd.Series[str]", so
     own = loosely(table.text("patient_id")).to_numpy()[rows]
     crossed = (rows >= 0) & (own != "") & (patients != "") & (own != loosely(patients))
     table.reject(
-        np.isin(np.arange(len(table)), rows[crossed]), f"{source} gives this scan to another patient", "patient_id"
+        np.isin(np.arange(len(table)), rows[crossed]),
+        f"{source} gives this scan to another patient. If they use different pseudonyms, drop one table's patient_id",
+        "patient_id",
     )
 
 
@@ -187,7 +191,7 @@ def _column_for(
     for table, row in joined + [(file.table, row) for file, row in zip(files, rows, strict=True)]:
         if column in table:
             values = values.mask((values == "") & (row >= 0), table.text(column).iloc[row].set_axis(values.index))
-    return values.str.lower() if column == "split" else values
+    return split_names(values) if column == "split" else values
 
 
 def _choose_split(splits: "pd.Series[str]", predicted: Mask, wanted: str | None, usual: str) -> tuple[str, Mask]:
@@ -203,20 +207,18 @@ def _choose_split(splits: "pd.Series[str]", predicted: Mask, wanted: str | None,
     return chosen, (splits == chosen).to_numpy()
 
 
-def _ledger(file: PredictionFile, row: Integers, cohort: pd.DataFrame, in_split: Mask, known: Mask) -> pd.DataFrame:
-    table, matched = file.table, row >= 0
-    refused = matched & ~file.scored[row]
-    cases = {
-        ("other split", ""): ~in_split,
-        ("no prediction", ""): ~matched,
-        ("refused", ""): refused,
-        ("unmatched", "event and days are empty"): ~known,
-    }
+def _ledger(
+    file: PredictionFile, row: Integers, scan_ids: "pd.Series[str]", other_split: "pd.Series[str]", known: Mask
+) -> pd.DataFrame:
+    table, matched, in_split = file.table, row >= 0, other_split.isna().to_numpy()
     reasons = table.text("reason").to_numpy()
-    fates = np.select(list(cases.values()), [fate for fate, _ in cases], "used")
-    why = np.select(list(cases.values()), [reason for _, reason in cases], "")
+    causes = [~in_split, ~matched, ~file.scored[row], ~known]
     inside = pd.DataFrame(
-        {"id": cohort["scan_id"], "fate": fates, "reason": np.where(fates == "refused", reasons[row], why)}
+        {
+            "id": scan_ids,
+            "fate": np.select(causes, ["other split", "no prediction", "refused", "unmatched"], "used"),
+            "reason": np.select(causes, [other_split.to_numpy(), "", reasons[row], "event and days are empty"], ""),
+        }
     )
     outside = pd.DataFrame(
         {

@@ -20,7 +20,7 @@ from lungevaty.imaging.segmentation.morphology import dilate
 _SIDE = 256  # the U-Net sees each slice's body at this size
 _WINDOW_HU = (-1024, 600)
 _PROBE_MM = 30.0  # less than any lobe's height
-_BATCH_ON_CPU, _BATCH_ELSEWHERE = 2, 16
+_BATCH_ON_CPU, _BATCH_ELSEWHERE = 4, 16
 
 Labels = NDArray[np.uint8]
 

@@ -36,3 +36,8 @@ def result_row(result: Prediction | Refusal) -> Row:
 def scan_cells(scan: Scan) -> Row:
     source = valid_utf8(str(scan.path or ""))
     return {"scan_id": scan.scan_id, "patient_id": scan.patient_id, "source": source, "series_uid": scan.series_uid}
+
+
+def _cell(value: float) -> float | None:
+    """Keep the digits that float32 has. A year for which calibration had too little follow-up is empty."""
+    return None if math.isnan(value) else float(f"{value:.7g}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from lungevaty.batch.hardware import own_device
-from lungevaty.core.errors import InputError, ScanRefusedError
+from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.options import Precision, SegmenterName
 from lungevaty.core.reasons import Reason
 from lungevaty.core.recipe import AnyRecipe
@@ -62,7 +62,5 @@ def segmenter_identity(settings: SegmenterSettings) -> str:
     """Return the segmenter's name, with a hash of any weights that the user gave."""
     if settings.weights is None:
         return settings.name.value
-    if settings.name is SegmenterName.BUILTIN:
-        raise InputError("The builtin segmenter has no weights. Choose --segmenter lungmask or lungmask-lobes.")
     with settings.weights.open("rb") as weights:
         return f"{settings.name} {hashlib.file_digest(weights, 'sha256').hexdigest()[:16]}"

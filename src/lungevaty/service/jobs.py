@@ -23,6 +23,7 @@ FLUSHES_AT_ONCE = 32  # the file system commits them together
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
+PRAGMA user_version = 1;
 CREATE TABLE IF NOT EXISTS jobs (
     id TEXT PRIMARY KEY,
     study TEXT UNIQUE,                      -- set for a study that came to the DICOM node

@@ -72,7 +72,7 @@ def _read_csv(path: Path, known: Collection[str]) -> pd.DataFrame:
     content = read_utf8(path).encode()
     start = list(map(bytes.decode, islice(io.BytesIO(content), HEADER_WITHIN_ROWS)))
     try:
-        starts = {mark: list(csv.reader(start, delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS[::-1]}
+        starts = {mark: list(csv.reader(start, delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS}
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}.") from error
     separator = max(SEPARATORS, key=lambda mark: _find_header(starts[mark], known)[0])

@@ -145,7 +145,7 @@ def read_table(path: Path, known: Collection[str] = ()) -> Table:
 
 
 def _is_blank(cell: object) -> bool:
-    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True  # type: ignore[call-overload]
+    return not cell.strip() if isinstance(cell, str) else pd.isna(cell) is True
 
 
 def write_table(path: Path, rows: pd.DataFrame | Iterable[Mapping[str, object]]) -> None:

@@ -1,10 +1,12 @@
 """Small scans, workers that misbehave, and commands run as real processes."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import psutil
 
@@ -104,7 +106,9 @@ def running(*arguments, log, environment=None):
     """Run `python -m ...` until the block ends."""
     with log.open("w") as output:
         command = [sys.executable, "-m", *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
+        # Tests started in a shell's background inherit an ignored Ctrl-C, and would pass it on.
+        heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=environment, preexec_fn=heed_ctrl_c)
     try:
         yield process
     finally:

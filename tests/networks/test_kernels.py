@@ -2,7 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lungevaty.networks.kernels import attend_in_blocks, attend_padded, linear
+from lungevaty.hardware.device import pick_dtype
+from lungevaty.networks.kernels import attend_in_blocks, attend_padded, linear, packed
 
 
 @pytest.fixture
@@ -22,11 +23,20 @@ def test_blocked_attention_survives_huge_scores_and_a_key_that_the_sample_misses
     torch.testing.assert_close(attend_in_blocks(query, key, value), F.scaled_dot_product_attention(query, key, value))
 
 
+@pytest.mark.parametrize("dtype", dict.fromkeys([torch.float32, pick_dtype("auto", torch.device("cpu"))]))
+@pytest.mark.parametrize("sharpness", [1, 4, 16, 64, 1024])
+def test_blocked_attention_is_as_precise_as_its_inputs_however_sharp(qkv, sharpness, dtype):
+    query, key, value = qkv[..., :64].to(dtype)  # at this width, scaling the queries rounds nothing
+    expected = F.scaled_dot_product_attention(query.double() * sharpness, key.double(), value.double())
+    error = (attend_in_blocks(query * sharpness, key, value) - expected).norm() / expected.norm()
+    assert error < (1e-4 if dtype == torch.float32 else 1e-2)
+
+
 def test_padding_the_heads_changes_nothing(qkv):
     torch.testing.assert_close(attend_padded(*qkv, multiple=8), F.scaled_dot_product_attention(*qkv))
 
 
-def test_the_inference_linear_equals_the_plain_one(qkv):
+def test_a_packed_weight_gives_the_plain_product(qkv):
     x, weight, bias = qkv[0, 0, :, ::2], qkv[1, 0, 0] / 8, qkv[2, 0, 0, :, 0].contiguous()
     with torch.inference_mode():
-        torch.testing.assert_close(linear(x, weight, bias), F.linear(x, weight, bias))
+        torch.testing.assert_close(linear(x, packed(weight, 64), bias), F.linear(x, weight, bias))

@@ -1,5 +1,6 @@
 """The fastest way to do the two heavy operations, for each device."""
 
+import itertools
 import math
 
 import torch
@@ -7,25 +8,40 @@ import torch.nn.functional as F
 from torch import Tensor
 
 QUERY_BLOCK = 384  # its scores against 9,600 keys stay in the last-level cache
-KEY_SAMPLE_STEP = 32
+KEY_SAMPLE_STEP = 128
+SHIFT_PAST_SAMPLE = 50.0
+# Above the range, the sigmoid departs from exp by more than float32 rounds. Below it, weights that matter underflow.
+TRUSTED_SUMS = (math.exp(-60), math.exp(-17))
 CUDA_HEAD_MULTIPLE = 8  # the fused kernels take no other head width, and the paper's is 66
 
-_X86_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_CPU_VECTORS = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else ""
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if _X86_ONEDNN and x.is_cpu and weight.dtype == torch.float32 and _plain_inference():
-        # float32 goes to MKL by default, which leaves a third of an AMD processor idle.
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+def packed(weight: Tensor, rows: int) -> Tensor:
+    """Lay a weight out for `linear` on about this many rows at a time. It then gives no gradients.
+
+    PyTorch's own products redo that on every call, and in float32 go to MKL, which leaves an AMD processor half idle.
+    """
+    bfloat16 = weight.dtype == torch.bfloat16 and _CPU_VECTORS == "AVX512"
+    if weight.is_cpu and _CPU_VECTORS.startswith("AVX") and (weight.dtype == torch.float32 or bfloat16):
+        return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+    return weight
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, sigmoid: bool = False) -> Tensor:
+    if weight.is_mkldnn:
+        x, bias = x.to(weight.dtype), bias if bias is None else bias.to(weight.dtype)
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "sigmoid" if sigmoid else "none", [], "")
+    product = F.linear(x, weight, bias)
+    return product.sigmoid_() if sigmoid else product
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Softmax attention over (batch, heads, tokens, head_width)."""
     if query.is_cuda:
         return attend_padded(query, key, value, CUDA_HEAD_MULTIPLE)
-    # The CPU's fused kernel is slow in bfloat16, and MPS's holds every score at once.
-    if not query.requires_grad and key.shape[-2] > QUERY_BLOCK and (query.dtype == torch.bfloat16 or query.is_mps):
+    # The CPU's fused kernel keeps up only on AVX2, and MPS's holds every score at once.
+    if not query.requires_grad and key.shape[-2] > QUERY_BLOCK and (_CPU_VECTORS == "AVX512" or query.is_mps):
         return attend_in_blocks(query, key, value)
     return F.scaled_dot_product_attention(query, key, value)
 
@@ -38,37 +54,30 @@ def attend_padded(query: Tensor, key: Tensor, value: Tensor, multiple: int) -> T
 
 
 def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Attend by two plain matrix products and one exp2 per block of queries. It gives no gradients.
+    """Attend by two matrix products per block of queries, with no other pass over the scores. It gives no gradients.
 
-    Softmax's other passes ride on one spare channel. In the first product it subtracts about the row's maximum,
-    which keeps the scores that matter near zero, where bfloat16 is precise. In the second it sums the row.
+    Far below zero the sigmoid equals exp, and oneDNN applies it inside the first product, before rounding. A spare
+    channel takes the scores there, by subtracting more than the row's maximum. In the second product it sums the row.
     """
     batch, heads, tokens, width = query.shape
     # Products in bfloat16 take channels in pairs. The keys added to round up their count have zero values.
-    keys = key.new_zeros(width + 2, tokens + -tokens % 32)
-    values, queries = key.new_zeros(keys.shape[::-1]), key.new_zeros(tokens, width + 2)
-    keys[width, :tokens], values[:tokens, width] = -1, 1
-    scores, sums = key.new_empty(QUERY_BLOCK, len(values)), torch.empty_like(queries)
+    keys = key.new_zeros(tokens + -tokens % 32, width + 2)
+    values, queries = torch.zeros_like(keys), key.new_zeros(tokens, width + 2)
+    keys[:tokens, width], values[:tokens, width] = -1, 1
     result = query.new_empty(batch, tokens, heads, width).transpose(1, 2)
 
-    for item in range(batch):
-        for head in range(heads):
-            q, k, v = query[item, head], key[item, head], value[item, head]
-            keys[:width, :tokens], values[:tokens, :width] = k.T, v
-            queries[:, :width] = q * (math.log2(math.e) / math.sqrt(width))
-            queries[:, width] = (queries[:, :width] @ k[::KEY_SAMPLE_STEP].T).amax(dim=1)
-            for block, block_sums in zip(queries.split(QUERY_BLOCK), sums.split(QUERY_BLOCK), strict=True):
-                torch.mm(torch.mm(block, keys, out=scores[: len(block)]).exp2_(), values, out=block_sums)
-            torch.div(sums[:, :width], sums[:, width, None], out=result[item, head])
-            # A key far above all the sampled ones overflows, and those rows are done again the careful way.
-            (overflowed,) = (~sums.sum(dim=1).isfinite()).nonzero(as_tuple=True)
-            if len(overflowed):
-                again = F.scaled_dot_product_attention(q[None, None, overflowed], k[None, None], v[None, None])
-                result[item, head, overflowed] = again[0, 0]
+    for item, head in itertools.product(range(batch), range(heads)):
+        q, k, v = query[item, head], key[item, head], value[item, head]
+        queries[:, :width], keys[:tokens, :width], values[:tokens, :width] = q * width**-0.5, k, v
+        sampled_scores = k[::KEY_SAMPLE_STEP] @ queries[:, :width].T
+        queries[:, width] = sampled_scores.amax(dim=0) + SHIFT_PAST_SAMPLE
+        first, second = packed(keys, QUERY_BLOCK), packed(values.T, QUERY_BLOCK)
+        sums = torch.cat([linear(linear(block, first, sigmoid=True), second) for block in queries.split(QUERY_BLOCK)])
+        totals = sums[:, width]
+        torch.div(sums[:, :width], totals[:, None], out=result[item, head])
+        # A key far above all the sampled ones spoils its row, which is done again the careful way.
+        (spoilt,) = (totals != totals.clamp(*TRUSTED_SUMS)).nonzero(as_tuple=True)
+        if len(spoilt):
+            again = F.scaled_dot_product_attention(q[None, None, spoilt], k[None, None], v[None, None])
+            result[item, head, spoilt] = again[0, 0]
     return result
-
-
-def _plain_inference() -> bool:
-    return (
-        not torch.compiler.is_compiling() and torch.is_inference_mode_enabled() and not torch.is_autocast_enabled("cpu")
-    )

@@ -67,4 +67,4 @@ class LungEvaty(RiskNetwork):
         self.to(device)
         for layer in self.encoder.modules():
             if isinstance(layer, Linear):
-                layer.to(dtype)
+                layer.tune_for_inference(dtype)

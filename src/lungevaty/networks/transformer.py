@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lungevaty.networks.kernels import attend, linear
+from lungevaty.networks.kernels import attend, linear, packed
 from lungevaty.networks.rotary import rotate
 
 INITIAL_STD = 0.02
@@ -22,6 +22,10 @@ class Linear(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
+
+    def tune_for_inference(self, dtype: torch.dtype) -> None:
+        self.to(dtype)
+        self.weight = nn.Parameter(packed(self.weight.detach(), CPU_TOKEN_BLOCK), requires_grad=False)
 
 
 class SelfAttention(nn.Module):

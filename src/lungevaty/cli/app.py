@@ -1,7 +1,8 @@
 """The `lungevaty` command."""
 
+import atexit
+import gc
 import importlib
-import pkgutil
 import sys
 from typing import Annotated
 
@@ -11,6 +12,9 @@ from lungevaty.cli import commands
 from lungevaty.core.errors import LungEvatyError
 from lungevaty.core.version import __version__
 
+# In the order of --help. Each is the module of that name in `commands`, and its function or group.
+COMMANDS = "demo predict inspect segment evaluate calibrate plco preprocess pretrain finetune experiment serve cohort"
+
 app = typer.Typer(
     help="One to six year lung cancer risk from one low-dose chest CT. For research use.",
     no_args_is_help=True,
@@ -19,10 +23,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for module in pkgutil.iter_modules(commands.__path__):
-    command = getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
+for name in COMMANDS.split():
+    command = getattr(importlib.import_module(f"{commands.__name__}.{name}"), name)
     if isinstance(command, typer.Typer):
-        app.add_typer(command, name=module.name)
+        app.add_typer(command, name=name)
     else:
         app.command()(command)
 
@@ -43,6 +47,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # collecting torch's modules one by one would hold up the exit
     try:
         app(arguments, prog_name="lungevaty")
     except (LungEvatyError, OSError) as error:

@@ -20,7 +20,10 @@ def calibrate(
     ] = None,
     column: ColumnOption = None,
 ) -> None:
-    """Fit a map from scores to risks, and write a model that gives both."""
+    """Fit a map from scores to risks.
+
+    It writes a model folder that gives both.
+    """
     from lungevaty.validation.calibrate import calibrate
 
     result = calibrate(predictions, model, out, outcomes=outcomes, split=split, columns=column_pairs(column))

@@ -10,7 +10,10 @@ def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or the demo's own to resume.")],
     seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="Of the cohort and the training.")] = 0,
 ) -> None:
-    """Go through everything on synthetic phantoms, in a few minutes: train, evaluate, and score a DICOM series."""
+    """Try everything on synthetic phantoms.
+
+    In a few minutes it trains, evaluates, and scores a DICOM series.
+    """
     from lungevaty.cli.score_table import print_scores
     from lungevaty.demo.pipeline import run_demo
     from lungevaty.demo.workspace import NOTICE

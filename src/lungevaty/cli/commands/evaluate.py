@@ -31,7 +31,10 @@ def evaluate(
     ] = None,
     column: ColumnOption = None,
 ) -> None:
-    """Measure models against outcomes: metrics with intervals, the paper's tables and a report."""
+    """Measure models against outcomes.
+
+    It writes metrics with intervals, the paper's tables and a report.
+    """
     from lungevaty.validation.evaluate import evaluate
 
     result = evaluate(

@@ -7,7 +7,7 @@ import typer
 
 
 def experiment(config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="What to compare.")]) -> None:
-    """Train LungEvaty and Sybil under the paper's three kinds of supervision, and compare them.
+    """Compare LungEvaty and Sybil under three kinds of supervision.
 
     Run it again to resume. For several GPUs, start it with `torchrun -m lungevaty`.
     """

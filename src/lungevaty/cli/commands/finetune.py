@@ -7,7 +7,7 @@ import typer
 
 
 def finetune(config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The run's settings.")]) -> None:
-    """Train a risk model on a sample cache, and write a model folder that predict takes.
+    """Train a risk model, into a folder that predict takes.
 
     Run it again to resume. For several GPUs, start it with `torchrun -m lungevaty`.
     """

@@ -11,7 +11,7 @@ def inspect(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Folders, zips, volume files or manifests.")],
     out: Annotated[Path, typer.Option(metavar="MANIFEST.csv", help="The manifest to write.")],
 ) -> None:
-    """Find the studies in an export, choose a series in each, and write a manifest."""
+    """Choose a series in each study, and write a manifest."""
     from lungevaty.batch.inspecting import inspect, rejected_path
     from lungevaty.batch.progress import Summary
 

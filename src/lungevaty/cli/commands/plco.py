@@ -13,7 +13,7 @@ def plco(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="Clinical answers, one row a scan or a patient.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Predictions, for `evaluate`.")],
 ) -> None:
-    """Compute PLCOm2012's six-year risk from a clinical table, as a comparator."""
+    """Compute PLCOm2012's six-year risk from a clinical table."""
     from lungevaty.validation.plco import plco
 
     rows = plco(table, out)

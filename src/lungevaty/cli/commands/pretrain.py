@@ -7,7 +7,7 @@ import typer
 
 
 def pretrain(config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The run's settings.")]) -> None:
-    """Pretrain the encoder on a sample cache, by filling in masked patches.
+    """Pretrain the encoder by filling in masked patches.
 
     Run it again to resume. For several GPUs, start it with `torchrun -m lungevaty`.
     """

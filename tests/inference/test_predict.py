@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from lungevaty.core.errors import InputError
+from lungevaty.core.prediction import as_percent
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.dicom_export import write_dicom_series
 from lungevaty.imaging.volume_files import read_labels, write_nifti
@@ -75,7 +76,7 @@ def test_files_of_each_scan_stay_in_the_folder_whatever_its_id(run, tmp_path):
     table = table_in(out)
     assert table["scan_id"].tolist() == [*ids, "lost"]
     np.testing.assert_allclose(table.loc[0, RISKS].astype(float), expected.risks, rtol=1e-5)
-    assert f"{expected.risks[0]:.2%}" in finished.out
+    assert as_percent(expected.risks[0]) in finished.out
     assert "synthetic data" in finished.out
     assert "synthetic_model" in table.loc[0, "warnings"]
     assert list(out.parent.iterdir()) == [out]

@@ -17,6 +17,7 @@ from pynetdicom import AE
 from pynetdicom.sop_class import Verification
 
 from lungevaty.core.errors import InputError
+from lungevaty.core.prediction import as_percent
 from lungevaty.inference.predict import predict
 from lungevaty.service.server import serve
 from lungevaty.service.settings import Destination, Sender, ServiceSettings
@@ -212,7 +213,7 @@ def test_a_browser_uploads_a_scan_and_reads_its_report(site, page, tmp_path):  #
     report = page.frame_locator("#report").locator("body")
     expect(report).to_contain_text("not a diagnosis", timeout=120_000)
     risks = site.client.get(f"/jobs/{page.url.partition('#')[2]}").json()["result"]["risks"]
-    expect(report).to_contain_text(f"{risks[5]:.1%}")
+    expect(report).to_contain_text(as_percent(risks[5]))
     page.set_input_files("#files", tmp_path / "<b>.nii")
     expect(page.get_by_role("status")).to_contain_text("Not scored (unreadable)", timeout=120_000)
     assert blocked == []

@@ -1,9 +1,9 @@
 """The first rows of predictions.csv, for the terminal."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lungevaty.core.prediction import as_percent
 from lungevaty.core.reasons import Caution
 from lungevaty.store.prediction_rows import RISKS, SCORES, Row
 
@@ -26,7 +26,7 @@ def print_scores(table: "pd.DataFrame") -> None:
         if row["status"] == "refused":
             print(f"{name:{width}}   refused ({row['reason']}): {_printable(row['message'])}")
         else:
-            cells = [_percent(row[year]) for year in RISKS] if calibrated else [f"{row[year]:.4f}" for year in SCORES]
+            cells = [as_percent(row[year]) for year in RISKS] if calibrated else [f"{row[year]:.4f}" for year in SCORES]
             print(f"{name:{width}}", *(f"{cell:>7}" for cell in cells), f" {row['warnings']}".rstrip())
     if len(table) > MOST_ROWS:
         print(f"... and {len(table) - MOST_ROWS:,} more")
@@ -42,10 +42,6 @@ def _name(row: Row) -> str:
     name = row["patient_id"] or Path(row["source"]).name if row["scan_id"].startswith("ct-") else row["scan_id"]
     name = _printable(name or row["scan_id"])
     return name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :]
-
-
-def _percent(risk: float) -> str:
-    return "-" if math.isnan(risk) else f"{risk:.2%}"
 
 
 def _printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """The one result that each scan gets."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,3 +36,12 @@ class Refusal:
     scan: Scan
     reason: Reason
     message: str
+
+
+def as_percent(risk: float) -> str:
+    """Write a risk for a reader, never rounding it to certainty. A year that is not calibrated gets a dash."""
+    if math.isnan(risk):
+        return "-"
+    if not 0.0001 <= risk <= 0.999:
+        return "<0.01%" if risk < 0.5 else ">99.9%"
+    return f"{risk:.2%}" if risk < 0.01 else f"{risk:.1%}"

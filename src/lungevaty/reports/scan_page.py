@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from lungevaty.core.prediction import Prediction
+from lungevaty.core.prediction import Prediction, as_percent
 from lungevaty.core.reasons import Caution
 from lungevaty.reports.overview import Overview
 from lungevaty.reports.page import data_uri, render_page
@@ -54,7 +54,7 @@ def _curve(prediction: Prediction) -> _Curve:
         return _Curve(points, [(tick / 4, f"{tick / 4:g}") for tick in range(5)])
     risks = {year: risk for year, risk in enumerate(prediction.risks, start=1) if not math.isnan(risk)}
     top = next(top for top in (0.02, 0.04, 0.1, 0.2, 0.4, 1.0) if top >= max(risks.values(), default=0))
-    points = [(year, risk / top, f"{risk:.2%}" if risk < 0.01 else f"{risk:.1%}") for year, risk in risks.items()]
+    points = [(year, risk / top, as_percent(risk)) for year, risk in risks.items()]
     return _Curve(points, [(tick / 4, f"{25 * top * tick:g}%") for tick in range(5)])
 
 

@@ -1,13 +1,12 @@
 """A result in words, and as one picture that any PACS viewer can show."""
 
-import math
 import textwrap
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from lungevaty.core.prediction import Prediction, Refusal
+from lungevaty.core.prediction import Prediction, Refusal, as_percent
 
 RESEARCH_USE = "For research use only. Not for diagnosis or patient care."
 WIDTH, MARGIN, LINE_HEIGHT, LINE_LENGTH = 900, 24, 26, 92
@@ -45,7 +44,7 @@ def draw_card(result: Prediction | Refusal, picture: NDArray[np.uint8] | None) -
     else:
         write(0, MARGIN, f"LungEvaty: {'lung cancer risk' if result.risks else 'uncalibrated score'}", 30)
         for index, value in enumerate(result.risks or result.scores):
-            shown = "-" if math.isnan(value) else f"{value:.2%}" if result.risks else f"{value:.4f}"
+            shown = as_percent(value) if result.risks else f"{value:.4f}"
             write(144 * index, 80, f"by year {index + 1}", 18)
             write(144 * index, 104, shown, 30)
     if inset:

@@ -3,6 +3,7 @@ import torch
 
 from lungevaty.networks.architecture import PRESETS, PrimusArchitecture
 from lungevaty.networks.build import build_network
+from lungevaty.networks.resnet import NormedConvolution
 from lungevaty.networks.rotary import rotary_table, rotate
 from tests.support.models import tiny_model
 
@@ -77,3 +78,15 @@ def test_impossible_shapes_are_errors():
         PrimusArchitecture(width=100, heads=12)
     with pytest.raises(ValueError, match="must divide"):
         build_network(PRESETS["tiny"], (30, 40, 48))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("shape", [(2, 3, 3), (2, 1, 1), (4, 3, 1), (5, 5, 5), (16, 10, 15)])
+def test_a_convolution_learns_the_same_in_bfloat16_however_small_its_input(shape, stride):
+    torch.manual_seed(0)
+    layer, x = NormedConvolution(32, 32, (3, 3, 3), stride), torch.randn(8, 32, *shape)
+    x, direction, gradients = x.to(memory_format=torch.channels_last_3d), torch.randn_like(layer(x)), []
+    for half in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            gradients += torch.autograd.grad((layer(x) * direction).sum(), layer.convolution.weight)
+    assert (gradients[1] - gradients[0]).norm() < 0.02 * gradients[0].norm()

@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from lungevaty.core.geometry import Shape
 
 STRIDE = (8, 16, 16)
+LEAST_BFLOAT16_SIDE = 5  # on thinner inputs, oneDNN's weight gradients are garbage or corrupt the heap
 
 
 class NormedConvolution(nn.Module):
@@ -19,6 +20,9 @@ class NormedConvolution(nn.Module):
         nn.init.kaiming_normal_(self.convolution.weight, mode="fan_out", nonlinearity="relu")
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.is_cpu and min(x.shape[2:]) < LEAST_BFLOAT16_SIDE:
+            with torch.autocast("cpu", enabled=False):
+                return self.norm(self.convolution(x.float()))
         return self.norm(self.convolution(x))
 
     def fold_norm(self) -> None:

@@ -143,10 +143,14 @@ from lungevaty.training.config import Machine
 from lungevaty.training.processes import joined
 group = joined(Machine(device="cpu"))
 assert group.__enter__().count == 2
-import atexit; atexit.register(group.__exit__, None, None, None)
+import atexit, torch, weakref
+world = weakref.ref(torch.distributed.group.WORLD)
+atexit.register(lambda: world() is None and print("freed"))  # or its threads may abort the exit
+atexit.register(group.__exit__, None, None, None)
 """
     finished = in_subprocess(tmp_path, [*torchrun, f"--master-port={unused_port}"], jobs, preamble)
     assert finished.returncode == 0, finished.stderr
+    assert finished.stdout.count("freed") == 2
     for name in RUNS:
         start(name, data, tmp_path / name / "one")
         assert_same_state(tmp_path / name / "one", tmp_path / name / "two")

@@ -1,5 +1,6 @@
 """The processes that share one run: one alone, or those that torchrun started."""
 
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -66,6 +67,8 @@ def joined(machine: Machine) -> Iterator[Processes]:
         torch.cuda.set_device(device)
     opens_group = count > 1 and not distributed.is_initialized()
     if opens_group:
+        # Imported later, it would keep the group as a default argument, whose threads can then abort Python's exit.
+        importlib.import_module("torch.distributed.nn")
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     yield Processes(device, pick_dtype(machine.precision, device), distributed.get_rank() if count > 1 else 0, count)
     if opens_group:  # after an error this could wait for ever, and torchrun ends the others anyway

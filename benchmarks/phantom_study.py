@@ -2,8 +2,8 @@
 
     python benchmarks/phantom_study.py OUT [--seeds 1 2 3]
 
-Each seed is the demo's cohort and configs with one thing changed at a time, about five core-minutes. The first
-seed's cohort then gets the supervision experiment, in as long again. It resumes. All of it is synthetic, with
+Each seed is the demo's cohort and configs with one thing changed at a time, a few core-minutes. The first
+seed's cohort then gets the supervision experiment, in twice as long. It resumes. All of it is synthetic, with
 exaggerated nodules, and says nothing about real patients.
 """
 
@@ -34,8 +34,7 @@ from lungevaty.training.pretrain import pretrain
 
 PATCH = 8
 
-# A step of this Sybil costs seven of the demo's transformer, so it gets fewer. In so few, a risk weight of 10
-# drowns the guidance.
+# As many epochs as the demo's transformer. In so few steps, a risk weight of 10 drowns Sybil's guidance.
 SYBIL_CONFIG = """seed = {seed}
 manifest = "cohort/manifest.csv"
 cache = "cache"
@@ -43,7 +42,7 @@ out = "sybil"
 network = "sybil-tiny"
 risk_weight = 1
 guidance = {{ nodule = true, region = "side" }}
-schedule = {{ frozen_epochs = 0, epochs = 8, batch = 8, learning_rate = 3e-3 }}
+schedule = {{ frozen_epochs = 0, epochs = 28, batch = 8, learning_rate = 3e-3 }}
 augmentation = {{ rotation = 0, histogram_shift = 0, sharpening = 0, noise = 0 }}
 """
 

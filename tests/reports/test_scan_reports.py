@@ -100,6 +100,14 @@ def test_only_a_calibrated_model_speaks_of_risk(case):
     assert "nan" not in text.split()
 
 
+def test_the_index_writes_risks_as_the_pages_do(tmp_path, case, page):  # noqa: F811
+    prediction, _ = case
+    refusal = Refusal(Scan("gone"), Reason.TOO_SHORT, "It is short.")
+    write_index(tmp_path, [result_row(replace(prediction, risks=(0.004, *[0.99999] * 5))), result_row(refusal)])
+    page.goto((tmp_path / "index.html").as_uri())
+    assert page.locator("td:nth-child(4), td:nth-child(5)").all_inner_texts() == ["0.40%", ">99.9%", "", ""]
+
+
 def test_the_pages_in_a_browser(tmp_path, case, page):  # noqa: F811
     prediction, overview = case
     first = replace(prediction, scan=Scan(HOSTILE, Path("<b>/\udcfc"), "<i>"), scores=(0.9999,) * 6)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lungevaty.core.prediction import as_percent
 from lungevaty.core.reasons import Caution
 from lungevaty.reports.page import render_page
 from lungevaty.reports.pictures import CropSize, read_crop_size
@@ -44,12 +45,14 @@ def write_index(folder: Path, rows: Sequence[Row]) -> None:
 
 def _entry(row: Row, years: list[str], size: CropSize | None, unusual: list[str]) -> dict[str, Any]:
     scan_id = row["scan_id"]
+    yearly = {"first": row.get(years[0]), "last": row.get(years[-1])}
+    as_text = as_percent if years[0] in RISKS else "{:.3f}".format
     entry = {
         "scan": scan_id,
         "patient": row["patient_id"],
         "source": "/".join(Path(row["source"]).parts[-2:]),
-        "first": row.get(years[0]),
-        "last": row.get(years[-1]),
+        **yearly,
+        "shown": {key: as_text(value) for key, value in yearly.items() if value is not None},
         "refused": row.get("reason", ""),
         "notes": row.get("message") or row.get("warnings", "").replace(";", ", "),
         "unusual": unusual,

@@ -25,7 +25,7 @@ def test_blocked_attention_survives_huge_scores_and_a_key_that_the_sample_misses
 
 @pytest.mark.parametrize("dtype", dict.fromkeys([torch.float32, pick_dtype("auto", torch.device("cpu"))]))
 @pytest.mark.parametrize("sharpness", [1, 4, 16, 64, 1024])
-def test_blocked_attention_is_as_precise_as_its_inputs_however_sharp(qkv, sharpness, dtype):
+def test_the_shifted_sigmoid_stands_in_for_exp_however_sharp_the_attention(qkv, sharpness, dtype):
     query, key, value = qkv[..., :64].to(dtype)  # at this width, scaling the queries rounds nothing
     expected = F.scaled_dot_product_attention(query.double() * sharpness, key.double(), value.double())
     error = (attend_in_blocks(query * sharpness, key, value) - expected).norm() / expected.norm()

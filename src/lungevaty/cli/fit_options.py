@@ -9,17 +9,23 @@ import typer
 if TYPE_CHECKING:
     from lungevaty.evaluation.fitting import Calibrated
 
-HeldOutArgument = Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="The model's scores of held-out scans.")]
+HeldOutArgument = Annotated[
+    Path, typer.Argument(metavar="PREDICTIONS", help="The model's scores for patients it was not trained on.")
+]
 NewModelOption = Annotated[Path, typer.Option("--out", metavar="MODEL_DIR", help="A new folder for the model.")]
 FitSplitOption = Annotated[
-    str | None, typer.Option("--split", metavar="NAME", help="A split, or all. Default: of several, dev.")
+    str | None,
+    typer.Option("--split", metavar="NAME", help="The split to fit on, or all. Default: dev, if there are several."),
 ]
 ClinicalOption = Annotated[
-    Path | None, typer.Option("--clinical", metavar="F", help="A table of clinical factors, by scan or by patient.")
+    Path | None,
+    typer.Option(
+        "--clinical", metavar="F", help="A table of clinical factors, with a row for each scan or each patient."
+    ),
 ]
 PriorsOption = Annotated[
     list[Path] | None,
-    typer.Option("--priors", metavar="F", help="The predictions of an earlier run, to find priors in. Repeatable."),
+    typer.Option("--priors", metavar="F", help="Predictions that hold these patients' earlier scans. Repeatable."),
 ]
 
 

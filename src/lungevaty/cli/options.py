@@ -14,9 +14,15 @@ ModelOption = Annotated[list[str], typer.Option("--model", metavar="MODEL", help
 DefaultModelOption = Annotated[
     list[str] | None, typer.Option("--model", metavar="MODEL", help=f"{_MODEL_HELP} Default: {DEFAULT_MODEL}.")
 ]
-DeviceOption = Annotated[str, typer.Option("--device", metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
+DeviceOption = Annotated[
+    str,
+    typer.Option(
+        "--device", metavar="D", help="auto, cpu, cuda, cuda:N or mps. auto tries CUDA, then MPS, then the CPU."
+    ),
+]
 PrecisionOption = Annotated[
-    Precision, typer.Option("--precision", help="auto is bfloat16 where the device has instructions for it.")
+    Precision,
+    typer.Option("--precision", help="auto is bfloat16 where the device has instructions for it, else float32."),
 ]
 SegmenterOption = Annotated[
     SegmenterName, typer.Option("--segmenter", help="What finds the lungs in a scan that comes without a mask.")
@@ -27,7 +33,9 @@ ModelsSegmenterOption = Annotated[
 ]
 SegmenterWeightsOption = Annotated[
     Path | None,
-    typer.Option("--segmenter-weights", metavar="FILE", help="lungmask's weights, in place of its own download."),
+    typer.Option(
+        "--segmenter-weights", metavar="FILE", help="A file of lungmask weights, instead of downloading them."
+    ),
 ]
 MaskSchemeOption = Annotated[
     MaskScheme | None,
@@ -40,5 +48,6 @@ WorkersOption = Annotated[
     ),
 ]
 SchedulerOption = Annotated[
-    str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster of this scheduler.")
+    str | None,
+    typer.Option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://127.0.0.1:8786."),
 ]

@@ -10,14 +10,22 @@ from lungevaty.core.options import DateOrder
 OutcomesOption = Annotated[
     Path | None,
     typer.Option(
-        "--outcomes", metavar="F", help="A table of scan_id, event, days and died, unless the predictions hold them."
+        "--outcomes",
+        metavar="F",
+        help="A table of scans with event, days and died. Not needed if the predictions have those columns.",
     ),
 ]
 ColumnOption = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="OURS=YOURS", help="Name a column, as in score_1=prob_1y. Repeatable."),
+    typer.Option(
+        "--column",
+        metavar="OURS=YOURS",
+        help="Read one of your columns under our name, as in score_1=prob_1y. Repeatable.",
+    ),
 ]
-DateOrderOption = Annotated[DateOrder | None, typer.Option("--date-order", help="For dates like 03/04/2019.")]
+DateOrderOption = Annotated[
+    DateOrder | None, typer.Option("--date-order", help="How to read an ambiguous date such as 03/04/2019.")
+]
 
 
 def column_pairs(columns: list[str] | None) -> list[tuple[str, str]]:

@@ -20,14 +20,18 @@ def adapt(
     predictions: HeldOutArgument,
     model: ModelOption,
     use: Annotated[
-        list[str], typer.Option(metavar="INPUT...", help="Any of priors, embedding, plcom2012 and clinical columns.")
+        list[str],
+        typer.Option(
+            metavar="INPUT...",
+            help="The inputs to try: priors (earlier scans), embedding, plcom2012, or the names of clinical columns.",
+        ),
     ],
     out: NewModelOption,
     more: Annotated[list[str] | None, typer.Argument(metavar="INPUT", hidden=True)] = None,  # an option takes one word
     outcomes: OutcomesOption = None,
     clinical: ClinicalOption = None,
     categorical: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="A column whose numbers are codes. Repeatable.")
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column whose numbers are category codes. Repeatable.")
     ] = None,
     priors: PriorsOption = None,
     split: FitSplitOption = None,
@@ -36,7 +40,7 @@ def adapt(
 ) -> None:
     """Fit risks that also use earlier scans or clinical factors.
 
-    It says what each input adds to the score, and writes a model folder with those that add something.
+    It prints how much each input adds to the score, and writes a model folder that uses the helpful ones.
     """
     from lungevaty.evaluation.adapt import adapt
 

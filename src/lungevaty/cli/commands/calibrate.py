@@ -14,9 +14,9 @@ def calibrate(
     column: ColumnOption = None,
     date_order: DateOrderOption = None,
 ) -> None:
-    """Fit a map from scores to risks.
+    """Fit risks to a model's scores, from known outcomes.
 
-    It writes a model folder that gives both.
+    It writes a model folder that gives both scores and risks.
     """
     from lungevaty.evaluation.calibrate import calibrate
 

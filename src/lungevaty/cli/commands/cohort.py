@@ -11,21 +11,37 @@ from lungevaty.cli.table_options import DateOrderOption, column_pairs
 if TYPE_CHECKING:
     from lungevaty.cohorts.summary import CohortSummary
 
-cohort = typer.Typer(help="Build a manifest with outcomes and splits.", no_args_is_help=True, rich_markup_mode=None)
+cohort = typer.Typer(
+    help="Join scans to outcomes, and split the patients.", no_args_is_help=True, rich_markup_mode=None
+)
 
-_Out = Annotated[Path, typer.Option(metavar="MANIFEST.csv", help="Further files are written beside it.")]
+_Out = Annotated[
+    Path,
+    typer.Option(
+        metavar="MANIFEST.csv",
+        help="The manifest to write. The dev and test splits also get files of their own, beside it.",
+    ),
+]
 
 
 @cohort.command()
 def nlst(
     participants: Annotated[Path, typer.Option(metavar="F", help="The participant table of TCIA, IDC or CDAS.")],
     split: Annotated[Path, typer.Option(metavar="F", help="A table of pid and split.")],
-    test_series: Annotated[Path, typer.Option(metavar="F", help="A table of series_uid, or Ardila's pickle.")],
+    test_series: Annotated[
+        Path,
+        typer.Option(
+            metavar="F",
+            help="The test series: a table of series_uid, or Ardila's pickle, which is read without running code.",
+        ),
+    ],
     out: _Out,
     boxes: Annotated[Path | None, typer.Option(metavar="F", help="Sybil's JSON of nodule boxes.")] = None,
-    images: Annotated[Path | None, typer.Option(metavar="DIR", help="Link the series downloaded here.")] = None,
+    images: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder of downloaded series, to fill in the path column.")
+    ] = None,
 ) -> None:
-    """The paper's NLST cohort, its pretraining set and their download lists."""
+    """Build the paper's NLST cohort, its pretraining set and their download lists."""
     from lungevaty.cohorts.nlst import nlst_cohort
 
     _show(nlst_cohort(participants, split, test_series, out, boxes=boxes, images=images), out)
@@ -33,26 +49,39 @@ def nlst(
 
 @cohort.command()
 def local(
-    scans: Annotated[Path, typer.Option(metavar="MANIFEST.csv", help="From `lungevaty inspect`.")],
+    scans: Annotated[Path, typer.Option(metavar="MANIFEST.csv", help="The manifest that `lungevaty inspect` wrote.")],
     outcomes: Annotated[
-        Path, typer.Option(metavar="F", help="patient_id, diagnosis_date, last_follow_up_date and death_date.")
+        Path,
+        typer.Option(metavar="F", help="A table of patient_id, diagnosis_date, last_follow_up_date and death_date."),
     ],
     out: _Out,
     column: Annotated[
-        list[str] | None, typer.Option(metavar="OURS=YOURS", help="Name a column, as in death_date=DOD. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="OURS=YOURS", help="Read one of your columns under our name, as in death_date=DOD. Repeatable."
+        ),
     ] = None,
     registry_end: Annotated[
         str | None,
-        typer.Option(metavar="DATE", help="Follow everyone to this day, up to which the registry is complete."),
+        typer.Option(
+            metavar="DATE",
+            help="The day up to which your cancer registry is complete. Everyone is followed until then.",
+        ),
     ] = None,
     date_order: DateOrderOption = None,
-    shifted_dates: Annotated[bool, typer.Option("--shifted-dates", help="Accept dates in the future.")] = False,
+    shifted_dates: Annotated[
+        bool, typer.Option("--shifted-dates", help="Accept future dates, which anonymisation can produce.")
+    ] = False,
     fractions: Annotated[
-        tuple[float, float, float], typer.Option(metavar="TRAIN DEV TEST", help="Shares of the patients.")
+        tuple[float, float, float],
+        typer.Option(
+            metavar="TRAIN DEV TEST",
+            help="The share of the patients in each split. 0 0 1 suits an external validation.",
+        ),
     ] = (0.6, 0.2, 0.2),
-    seed: Annotated[int, typer.Option(metavar="N", help="Of the splits.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="The random seed of the splits.")] = 0,
 ) -> None:
-    """A site's own cohort, from its scans and a table of dates."""
+    """Build a cohort from your own scans and a table of dates."""
     from lungevaty.cohorts.local import local_cohort
 
     summary = local_cohort(

@@ -7,8 +7,10 @@ import typer
 
 
 def demo(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or the demo's own to resume.")],
-    seed: Annotated[int, typer.Option(metavar="N", min=0, max=2**32, help="Of the cohort and the training.")] = 0,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or that of an unfinished demo.")],
+    seed: Annotated[
+        int, typer.Option(metavar="N", min=0, max=2**32, help="The random seed of the phantoms and the training.")
+    ] = 0,
 ) -> None:
     """Try everything on synthetic phantoms.
 

@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 
-def experiment(config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="What to compare.")]) -> None:
+def experiment(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml", help="The settings, as in configs/experiment.toml.")],
+) -> None:
     """Compare LungEvaty and Sybil under three kinds of supervision.
 
     Run it again to resume. For several GPUs, start it with `torchrun -m lungevaty`.

@@ -29,8 +29,10 @@ def predict(
     precision: options.PrecisionOption = Precision.AUTO,
     device: options.DeviceOption = "auto",
     report: Annotated[bool, typer.Option("--report", help="Write a page for each scan, and index.html.")] = False,
-    attention: Annotated[bool, typer.Option("--attention", help="Write attention maps as NIfTI.")] = False,
-    embeddings: Annotated[bool, typer.Option("--embeddings", help="Write the pooled vectors.")] = False,
+    attention: Annotated[bool, typer.Option("--attention", help="Write where the network looked, as NIfTI.")] = False,
+    embeddings: Annotated[
+        bool, typer.Option("--embeddings", help="Write the network's feature vector for each scan.")
+    ] = False,
     workers: options.WorkersOption = None,
     scheduler: options.SchedulerOption = None,
 ) -> None:

@@ -15,9 +15,11 @@ def preprocess(
     manifest: Annotated[Path, typer.Argument(metavar="MANIFEST", help="The table of scans.")],
     cache: Annotated[Path, typer.Option(metavar="DIR", help="The sample cache to start or add to.")],
     model: Annotated[
-        str | None, typer.Option("--model", metavar="MODEL", help="Use this model's recipe and segmenter.")
+        str | None, typer.Option("--model", metavar="MODEL", help="Prepare scans as this model does, to fine-tune it.")
     ] = None,
-    recipe: Annotated[Path | None, typer.Option(metavar="FILE", help="Use the [recipe] of this TOML file.")] = None,
+    recipe: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TOML file whose [recipe] replaces the paper's preprocessing.")
+    ] = None,
     mask_scheme: options.MaskSchemeOption = None,
     segmenter: Annotated[
         SegmenterName | None,

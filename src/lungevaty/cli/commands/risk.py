@@ -11,9 +11,11 @@ from lungevaty.cli.table_options import ColumnOption, DateOrderOption, column_pa
 
 
 def risk(
-    predictions: Annotated[Path, typer.Argument(metavar="PREDICTIONS", help="Scores from the model's network.")],
+    predictions: Annotated[
+        Path, typer.Argument(metavar="PREDICTIONS", help="The scores that `lungevaty predict` wrote.")
+    ],
     model: Annotated[str, typer.Option(metavar="MODEL_DIR", help="A calibrated or adapted model.")],
-    out: Annotated[Path, typer.Option(metavar="PREDICTIONS.csv", help="The same rows, with risks.")],
+    out: Annotated[Path, typer.Option(metavar="PREDICTIONS.csv", help="Where to write the same rows, with risks.")],
     clinical: ClinicalOption = None,
     priors: PriorsOption = None,
     column: ColumnOption = None,

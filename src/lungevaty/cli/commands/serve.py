@@ -24,22 +24,30 @@ def serve(
     model: options.DefaultModelOption = None,
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The HTTP port.")] = _DEFAULT.port,
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where HTTP listens. Beyond loopback it needs a token.")
+        str, typer.Option(metavar="ADDRESS", help="The address for HTTP. Any but loopback needs a token.")
     ] = _DEFAULT.host,
     token_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help=f"Holds the token that callers must give. Or set {TOKEN_VARIABLE}."),
+        typer.Option(
+            metavar="FILE",
+            help=f"A file with the token that callers must give, of 16 characters or more. Or set {TOKEN_VARIABLE}.",
+        ),
     ] = None,
-    data: Annotated[Path, typer.Option(metavar="DIR", help="Holds the queue, images and results.")] = _DEFAULT.data,
+    data: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder for the queue, images and results.")
+    ] = _DEFAULT.data,
     dicom_port: Annotated[
         int | None, typer.Option(metavar="N", min=0, max=65535, help="Run a DICOM node on this port.")
     ] = None,
     dicom_host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where the node listens. Beyond loopback it needs --sender.")
+        str, typer.Option(metavar="ADDRESS", help="The address of the DICOM node. Any but loopback needs --sender.")
     ] = _DEFAULT.dicom_host,
     ae_title: Annotated[str, typer.Option(metavar="TITLE", help="The node's AE title.")] = _DEFAULT.ae_title,
     sender: Annotated[
-        list[str] | None, typer.Option(metavar="TITLE@ADDRESS", help="Who may send images. May be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="TITLE@ADDRESS", help="Who may send images, as in PACS@10.0.0.5 or PACS@10.0.0.0/24. Repeatable."
+        ),
     ] = None,
     destination: Annotated[
         str | None,
@@ -50,13 +58,15 @@ def serve(
     ] = _DEFAULT.quiet_s,
     queue_limit: Annotated[
         int | None,
-        typer.Option(metavar="N", min=1, help="Most unfinished jobs. Default: as the disk allows."),
+        typer.Option(
+            metavar="N", min=1, help="The most unfinished jobs to accept. Default: as many as the disk holds."
+        ),
     ] = None,
     keep_free_mb: Annotated[
         int, typer.Option(metavar="MB", min=0, help="Turn images away when the disk has less room than this.")
     ] = _DEFAULT.keep_free_mb,
     study_limit_mb: Annotated[
-        int, typer.Option(metavar="MB", min=1, help="Largest upload or study.")
+        int, typer.Option(metavar="MB", min=1, help="The largest upload or study to accept.")
     ] = _DEFAULT.study_limit_mb,
     keep_images_hours: Annotated[
         float, typer.Option(metavar="H", min=0, help="Remove a job's images this long after it is done.")

@@ -12,13 +12,22 @@ from lungevaty.core.options import Precision
 
 
 def verify(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the page goes, and any scans that are fetched.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report goes, and any scans that are downloaded.")],
     inputs: Annotated[list[Path] | None, typer.Argument(metavar="[INPUT...]", help="Scans, as for predict.")] = None,
     model: options.DefaultModelOption = None,
     against: Annotated[
-        Path | None, typer.Option(metavar="F", help="The authors' predictions. Without scans, some are fetched.")
+        Path | None,
+        typer.Option(
+            metavar="F",
+            help="The authors' predictions, to compare with. If you name no scans, some of theirs are downloaded.",
+        ),
     ] = None,
-    scans: Annotated[int, typer.Option(metavar="N", min=1, help="Check at most this many.")] = 20,
+    scans: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, help="Check at most this many scans. Each takes about ten times as long as in predict."
+        ),
+    ] = 20,
     segmenter: options.ModelsSegmenterOption = None,
     segmenter_weights: options.SegmenterWeightsOption = None,
     precision: options.PrecisionOption = Precision.AUTO,

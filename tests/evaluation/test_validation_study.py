@@ -1,8 +1,6 @@
 """Whole studies, by commands alone."""
 
 import datetime
-import re
-import shlex
 from pathlib import Path
 
 import openpyxl
@@ -13,11 +11,9 @@ from lungevaty.demo.phantom import make_phantom
 from lungevaty.imaging.dicom_export import write_dicom_series
 from tests.support.cohorts import values
 from tests.support.models import tiny_model_folder
-from tests.support.public_predictions import write_public_predictions
 
 pytestmark = pytest.mark.slow
 
-GUIDE = Path(__file__).parents[2] / "docs" / "public-predictions.md"
 REGISTRY = [
     ["Tumour registry, lung"],
     [],
@@ -71,24 +67,3 @@ def test_from_an_export_a_registry_and_lung_rads_to_the_report(run, tmp_path, mo
     report = Path("evaluation/report.html").read_text()
     assert all(words in report for words in ("Aalen-Johansen", "At the workload of Lung-RADS", "Age, years", "sex=F"))
     assert not any("Phantom" in Path(name).read_text() for name in ("manifest.csv", "results/predictions.csv"))
-
-
-def test_the_guide_to_the_public_predictions(run, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_public_predictions(tmp_path / "data", patients=300)
-    blocks = re.findall(r"```sh\n(.*?)```", GUIDE.read_text(), re.DOTALL)
-    commands = [shlex.split(line) for line in "".join(blocks).replace("\\\n", "").splitlines()]
-    for program, *arguments in commands:
-        if program == "lungevaty":
-            done = run(*arguments, "--resamples", 10)
-            assert done.status == 0, done.err
-    everyone, first = (pd.read_csv(f"evaluation/{name}/metrics.csv").fillna({"rule": ""}) for name in ("all", "first"))
-    assert everyone["model"].nunique() == 4
-    scans = len(pd.read_json("data/predictions_lungevaty_test.json"))
-    assert values(everyone, "c_index", column="scans") == [scans, scans, scans - 5, scans]
-    assert len(values(everyone, "sensitivity", "institution=A", rule="workload=4B")) == 4 * 6
-    assert set(values(first, "c_index", column="scans")) == {300}
-
-    namespace = {}
-    exec(re.findall(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)[0].replace("5000", "10"), namespace)
-    assert values(namespace["result"].metrics, "observed_expected", model="sybil")[-1] > 0

@@ -161,7 +161,19 @@ def nginx(folder, upstream):
             process.kill()
 
 
-@pytest.mark.skipif(not (NGINX and shutil.which("openssl")), reason="needs nginx and openssl")
+needs_nginx = pytest.mark.skipif(not (NGINX and shutil.which("openssl")), reason="needs nginx and openssl")
+
+
+@needs_nginx
+def test_the_manuals_proxy_does_not_expose_a_service_that_has_no_token(open_desk, tmp_path):
+    with (
+        nginx(tmp_path / "nginx", open_desk().url) as (url, certificate),
+        httpx.Client(verify=ssl.create_default_context(cafile=certificate), trust_env=False) as client,
+    ):
+        assert client.get(f"{url}jobs").status_code == 403
+
+
+@needs_nginx
 def test_the_page_works_behind_a_tls_proxy_under_a_path(open_desk, tab, tmp_path):
     desk = open_desk(token=TOKEN)
     write_study(tmp_path / "ct", 1, 2.5, ImageComments="x" * 9000)  # more than nginx's usual limit of 1 MB

@@ -1,5 +1,6 @@
 """A machine that is out of memory is no reason to refuse a scan."""
 
+import errno
 import os
 import signal
 from collections import Counter
@@ -9,11 +10,15 @@ from functools import partial
 import pytest
 import torch
 
+from lungevaty.batch.loading import read_with_lungs
 from lungevaty.batch.machine_faults import MachineError, is_machine_fault
 from lungevaty.batch.pipeline import start_pipeline
 from lungevaty.batch.tasks import Task
 from lungevaty.batch.worker_pool import WorkerPool
 from lungevaty.core.scan import Scan
+from lungevaty.segmentation.segmenter import BuiltinSegmenter, SegmenterSettings
+from tests.support.batches import write_chest
+from tests.support.exports import export, zipped
 
 FAULTS = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB."),
@@ -81,3 +86,26 @@ def test_a_worker_that_is_killed_or_out_of_memory_is_the_machine_s_fault_and_is_
             pool.submit(signal.raise_signal, signal.SIGKILL).result()
     with WorkerPool(1, blames_calls=False) as pool, pytest.raises(MachineError, match="exit status 7"):
         pool.submit(os._exit, 7).result()
+
+
+def test_a_file_that_the_segmenter_lacks_is_no_fault_of_the_scan(tmp_path, monkeypatch):
+    monkeypatch.setattr(BuiltinSegmenter, "find_lungs", lambda *_: (tmp_path / "weights").read_bytes())
+    with pytest.raises(FileNotFoundError, match="weights"):
+        read_with_lungs(Scan("a", write_chest(tmp_path / "ct.nii", 0)), SegmenterSettings())
+
+
+@pytest.mark.parametrize("source", ["ct", "ct.zip", "ct.nii"])
+def test_running_out_of_file_handles_is_no_fault_of_the_scan(tmp_path, monkeypatch, source):
+    export(tmp_path / "ct")
+    zipped(tmp_path / "ct", tmp_path / "ct.zip")
+    write_chest(tmp_path / "ct.nii", 0)
+
+    def open_unless_a_scan(file, *arguments, real=open, **options):
+        if str(tmp_path) in str(file):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return real(file, *arguments, **options)
+
+    for name in "builtins.open", "io.open":
+        monkeypatch.setattr(name, open_unless_a_scan)
+    with pytest.raises(OSError, match="Too many open files"):
+        read_with_lungs(Scan("a", tmp_path / source), SegmenterSettings())

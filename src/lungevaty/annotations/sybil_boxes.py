@@ -34,8 +34,6 @@ def read_sybil_boxes(path: Path, scan: Scan, volume: Volume) -> list[Structure]:
     try:
         status = path.stat()
         file = _read_box_file(path, status.st_mtime_ns, status.st_size)
-    except OSError as error:
-        raise bad_annotation(f"{path.name} cannot be read: {error.strerror}.") from None
     except (ValueError, TypeError, KeyError, AttributeError):
         raise bad_annotation(
             f"{path.name} is not JSON of the form {{series: {{image: [{{x, y, width, height}}]}}}}."

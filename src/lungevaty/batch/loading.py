@@ -1,13 +1,10 @@
 """From a scan to a sample. Prediction and training both come through here."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from lungevaty.annotations.nodules import read_nodules
-from lungevaty.core.errors import ScanRefusedError
-from lungevaty.core.reasons import Reason
+from lungevaty.core.errors import refusing_unreadable
 from lungevaty.core.sample import Sample
 from lungevaty.core.scan import Scan
 from lungevaty.core.volume import LungMask, Volume
@@ -24,7 +21,7 @@ def load_sample(
 ) -> Sample:
     """Read a scan, find its lungs and apply the recipe. Raises ScanRefusedError."""
     volume, lungs = read_with_lungs(scan, segmenter, image)
-    with _blaming_the_files():
+    with refusing_unreadable():
         nodules = read_nodules(scan.nodules, scan, volume) if scan.nodules else None
     return apply_recipe(volume, lungs, recipe, nodules)
 
@@ -35,8 +32,7 @@ def read_with_lungs(
     """Return the scan's voxels, with its own mask or else the segmenter's. An image stands in for the scan's path."""
     find_lungs = partial(_checked_lungs, segmenter_for(scan, segmenter))
     if image is None:
-        with _blaming_the_files():
-            return read_usable(scan, find_lungs)
+        return read_usable(scan, find_lungs)
     volume = read_volume_file(image)
     return volume, find_lungs(volume)
 
@@ -46,12 +42,3 @@ def _checked_lungs(segmenter: Segmenter, volume: Volume) -> LungMask:
     warnings = check_plausible(volume)
     lungs = segmenter.find_lungs(volume)
     return replace(lungs, warnings=(*lungs.warnings, *warnings))
-
-
-@contextmanager
-def _blaming_the_files() -> Iterator[None]:
-    """Any other OSError, such as a full disk, stops the whole batch."""
-    try:
-        yield
-    except OSError as error:
-        raise ScanRefusedError(Reason.UNREADABLE, f"A file cannot be read: {error.strerror or error}.") from error

@@ -1,6 +1,12 @@
 """Errors whose message is written for the user. The command line prints them without a traceback."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from lungevaty.core.reasons import Reason
+
+_OUT_OF_RESOURCES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT)
 
 
 class LungEvatyError(Exception):
@@ -29,6 +35,22 @@ class ScanRefusedError(LungEvatyError):
 
     def __str__(self) -> str:
         return self.message
+
+
+def raise_if_out_of_resources(error: Exception) -> None:
+    """A lack of memory, disk space or file handles says nothing of the file that was being read."""
+    if isinstance(error, OSError) and error.errno in _OUT_OF_RESOURCES:
+        raise error
+
+
+@contextmanager
+def refusing_unreadable(what: str = "A file") -> Iterator[None]:
+    """Put this round the reading of a scan's own files only. Any other OSError stops the whole batch."""
+    try:
+        yield
+    except OSError as error:
+        raise_if_out_of_resources(error)
+        raise ScanRefusedError(Reason.UNREADABLE, f"{what} cannot be read: {error.strerror or error}.") from error
 
 
 def describe_fault(error: Exception) -> str:

@@ -12,14 +12,14 @@ import posixpath
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import IO, NamedTuple
 
-from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.errors import ScanRefusedError, raise_if_out_of_resources
 from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.isolation import Crash, isolated
@@ -84,11 +84,16 @@ def files_on_disk(scan: Scan, workers: Executor | None = None) -> list[Path]:
         with suppress(ScanRefusedError, OSError):  # reading the scan will say what is wrong with it
             detached = isolated(data_files, scan.path, workers)
             return [scan.path, *([] if isinstance(detached, Crash) else detached)]
-    if scan.files:
-        names = [os.path.join(scan.path, name) for name in scan.files]
-    else:
-        names = [file for file in _walk_disk(str(scan.path), set()) if isinstance(file, str)]
-    return [Path(name) for name in dict.fromkeys(archive_of(name) or name for name in names)]
+    return _on_disk([os.path.join(scan.path, name) for name in scan.files] or _walk_disk(str(scan.path), set()))
+
+
+def fallback_places(scan: Scan) -> list[str]:
+    return [os.path.normpath(os.path.join(str(scan.path), name)) for name in scan.fallbacks]
+
+
+def fallback_files_on_disk(scan: Scan) -> list[Path]:
+    """As `files_on_disk`, for the series that are tried when the scan's own is unusable."""
+    return _on_disk(file for place in fallback_places(scan) for file in _walk_disk(place, set()))
 
 
 def open_file(name: str) -> tuple[IO[bytes], int]:
@@ -116,6 +121,7 @@ def read_start(name: str, limit_bytes: int) -> bytes:
 
 
 def read_fault(name: str, error: Exception) -> tuple[Reason, str]:
+    raise_if_out_of_resources(error)
     if isinstance(error, FileNotFoundError):
         return Reason.NOT_FOUND, f"The file {shown_name(name)} is missing."
     cause = getattr(error, "strerror", None) or "it is damaged"
@@ -141,6 +147,10 @@ def archive_of(name: str) -> str:
     return folder if os.path.isfile(folder) else ""
 
 
+def _on_disk(names: Iterable[str | Obstacle]) -> list[Path]:
+    return list(map(Path, dict.fromkeys(archive_of(name) or name for name in names if isinstance(name, str))))
+
+
 def _walk_disk(top: str, seen_folders: set[tuple[int, int]]) -> Iterator[str | Obstacle]:
     pending = [top]
     while pending:
@@ -158,6 +168,7 @@ def _walk_disk(top: str, seen_folders: set[tuple[int, int]]) -> Iterator[str | O
                 seen_folders.add((status.st_dev, status.st_ino))
                 files, others = _list_folder(path)
             except OSError as error:
+                raise_if_out_of_resources(error)
                 yield Obstacle(path, Reason.UNREADABLE, f"The folder {name} cannot be listed: {error.strerror}.")
                 continue
             yield from (os.path.join(path, file) for file in files)
@@ -221,7 +232,8 @@ def _open_archive(path: str) -> _Archive:
     try:
         status = os.stat(path)
         return _cached_archive(path, status.st_ino, status.st_mtime_ns, status.st_size, os.getpid())
-    except READ_ERRORS:
+    except READ_ERRORS as error:
+        raise_if_out_of_resources(error)
         name = os.path.basename(path)
         raise ScanRefusedError(Reason.UNREADABLE, f"The zip {name} is damaged, cut short or not readable.") from None
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.errors import ScanRefusedError, refusing_unreadable
 from lungevaty.core.geometry import CANONICAL_DIRECTIONS, Grid, bounding_box
 from lungevaty.core.reasons import Caution, Reason
 from lungevaty.core.scan import Scan
@@ -48,7 +48,8 @@ def read_usable(scan: Scan, find_lungs: Callable[[Volume], Lungs]) -> tuple[Volu
     if file := open_if_volume_file(scan):
         volume = read_volume_file(file)
         return volume, find_lungs(volume)
-    study = find_study(scan)
+    with refusing_unreadable():
+        study = find_study(scan)
     choice = choose(study.series)
     failures = [] if choice.stacks else choice.passed_over[:1]
     stacks: Iterator[Stack] = chain(choice.stacks, fallback_stacks(scan, study))
@@ -74,6 +75,7 @@ def read_usable(scan: Scan, find_lungs: Callable[[Volume], Lungs]) -> tuple[Volu
     raise ScanRefusedError(reason, f"{note} Nor could the next: {message}" if note else message)
 
 
+@refusing_unreadable()
 def open_if_volume_file(scan: Scan) -> VolumeFile | None:
     """Read a volume file's header. Refuse it if that rules it out, and any scan whose path leads nowhere."""
     if scan.path is None:
@@ -101,6 +103,7 @@ def check_chest_sized(file: VolumeFile) -> None:
     check_slices(grid.spacing_mm[0], grid.spacing_mm[0] * grid.shape[0])
 
 
+@refusing_unreadable()
 def read_volume_file(file: VolumeFile) -> Volume:
     check_chest_sized(file)
     values = compact(file.voxels())
@@ -111,7 +114,8 @@ def read_volume_file(file: VolumeFile) -> Volume:
 
 
 def _read_series(stack: Stack, find_lungs: Callable[[Volume], Lungs]) -> tuple[Volume, Lungs]:
-    hu, grid, tilted = _made_upright(read_stack(stack), stack.grid)
+    with refusing_unreadable():
+        hu, grid, tilted = _made_upright(read_stack(stack), stack.grid)
     stored = stored_layout(stack)
     volume = Volume(
         hu,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.errors import ScanRefusedError, raise_if_out_of_resources
 from lungevaty.core.geometry import Grid
 from lungevaty.core.reasons import Reason
 from lungevaty.imaging.hounsfield import rescaled
@@ -166,5 +166,6 @@ def refusing_damage(name: str) -> Iterator[None]:
         yield
     except PermissionError:
         raise ScanRefusedError(Reason.UNREADABLE, f"There is no permission to read {name}.") from None
-    except (OSError, EOFError, ValueError, KeyError, OverflowError, RuntimeError, zlib.error):
+    except (OSError, EOFError, ValueError, KeyError, OverflowError, RuntimeError, zlib.error) as error:
+        raise_if_out_of_resources(error)
         raise ScanRefusedError(Reason.UNREADABLE, f"{name} is damaged or cut short.") from None

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungevaty.core.anatomy import Lobe, Side
-from lungevaty.core.errors import ScanRefusedError
+from lungevaty.core.errors import ScanRefusedError, refusing_unreadable
 from lungevaty.core.geometry import bounding_box
 from lungevaty.core.options import MaskScheme
 from lungevaty.core.reasons import Reason
@@ -38,13 +38,11 @@ class UserMask(Segmenter):
 
 def read_lung_mask(path: Path, scheme: MaskScheme, volume: Volume) -> LungMask:
     """Return the mask on the volume's grid. Raise ScanRefusedError if it cannot be this scan's lungs."""
-    try:
-        values, grid = read_labels(path)
-    except ScanRefusedError as error:
-        raise _refusal(path, f"cannot be read: {error.message.rstrip('.')}") from error
-    except OSError as error:  # the machine may be at fault, so this reason is tried again
-        cause = error.strerror or error
-        raise ScanRefusedError(Reason.UNREADABLE, f"The mask {path.name} cannot be read: {cause}.") from error
+    with refusing_unreadable(f"The mask {path.name}"):
+        try:
+            values, grid = read_labels(path)
+        except ScanRefusedError as error:
+            raise _refusal(path, f"cannot be read: {error.message.rstrip('.')}") from error
     stored = _checked_labels(path, values, scheme)
     labels = regrid(stored, grid, volume.grid, order=0)
     if scheme is MaskScheme.TOTALSEGMENTATOR:

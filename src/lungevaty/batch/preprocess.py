@@ -13,6 +13,7 @@ from lungevaty.batch.runner import open_runner
 from lungevaty.batch.tasks import Task, make_tasks
 from lungevaty.core.options import MaskScheme, Precision, SegmenterName
 from lungevaty.core.prediction import Refusal
+from lungevaty.core.sample import Sample
 from lungevaty.models.lungevaty.recipe import Recipe
 from lungevaty.models.recipe import BaseRecipe
 from lungevaty.segmentation.segmenter import SegmenterSettings, ensure_weights, segmenter_settings
@@ -50,18 +51,15 @@ def preprocess(
         for scan_id, entry in standing.items():
             if entry:
                 samples.record(scan_id, entry)
-            elif stale := samples.entry(
-                scan_id
-            ):  # marked first, so that a run that is cut short leaves none to train on
-                samples.record(scan_id, replace(stale, outdated=True))
+            else:
+                _retire(samples, pending[scan_id])
         for refusal in ruled_out:
             if task := pending.pop(refusal.scan.scan_id, None):
-                samples.record(task.scan.scan_id, CacheEntry.of(task.scan, task.fingerprint, refusal))
+                samples.record(task.scan.scan_id, _entry(task, refusal))
 
         step = Step(partial(_cache_sample, samples.folder, recipe, settings))
         for task, result in with_progress(runner.start([step], list(pending.values())), len(pending)):
-            entry = CacheEntry.of(task.scan, task.fingerprint, result) if isinstance(result, Refusal) else result
-            samples.record(task.scan.scan_id, entry)
+            samples.record(task.scan.scan_id, _entry(task, result) if isinstance(result, Refusal) else result)
 
     entries = [(scan, samples.entry(scan.scan_id)) for scan in scans]
     refusals = tuple(Refusal(scan, entry.reason, entry.message) for scan, entry in entries if entry and entry.reason)
@@ -73,7 +71,7 @@ def _standing_entry(samples: SampleCache, task: Task, segmenter: SegmenterName) 
     """Return the sample or the refusal that still holds for a task, if the cache has one."""
 
     def holds(entry: CacheEntry) -> bool:
-        return task.is_settled_by(entry.fingerprint, entry.reason, entry.version) and entry.describes(task.scan)
+        return _settles(entry, task) and entry.describes(task.scan)
 
     latest = samples.entry(task.scan.scan_id)
     if latest and latest.reason and holds(latest):
@@ -83,6 +81,29 @@ def _standing_entry(samples: SampleCache, task: Task, segmenter: SegmenterName) 
     return whole and replace(whole, outdated=False, segmenter=None if task.scan.mask else segmenter)
 
 
+def _settles(entry: CacheEntry, task: Task) -> bool:
+    # Release 0.1.0, which noted no version, took every label in a mask for a nodule, whole organs included.
+    may_hold_organs = not entry.version and entry.has_nodules and not entry.paths[2].lower().endswith(".json")
+    if may_hold_organs and entry.fingerprint == task.fingerprint:  # so its files are still there
+        return False
+    return task.is_settled_by(entry.fingerprint, entry.reason, entry.version, entry.fallback_state)
+
+
+def _retire(samples: SampleCache, task: Task) -> None:
+    """Mark a stale entry before it is replaced, so that a run that is cut short leaves none to train on."""
+    scan_id = task.scan.scan_id
+    if stale := samples.entry(scan_id):
+        samples.record(scan_id, replace(stale, outdated=True))
+        if stale.last_sample and not _settles(stale.last_sample, task):  # or `_cache_sample` would adopt its file
+            sample_path(samples.folder, scan_id, task.fingerprint).unlink(missing_ok=True)
+
+
+def _entry(task: Task, result: Sample | Refusal) -> CacheEntry:
+    entry = CacheEntry.of(task.scan, task.fingerprint, result)
+    warnings = result.warnings if isinstance(result, Sample) else ()
+    return replace(entry, fallback_state=task.fallback_state_for(entry.reason, warnings))
+
+
 def _cache_sample(folder: Path, recipe: BaseRecipe, segmenter: SegmenterSettings, task: Task) -> CacheEntry:
     path, sample = sample_path(folder, task.scan.scan_id, task.fingerprint), None
     with suppress(DamagedSampleError):
@@ -90,8 +111,9 @@ def _cache_sample(folder: Path, recipe: BaseRecipe, segmenter: SegmenterSettings
     if sample is None:
         sample = load_sample(task.scan, recipe, segmenter)
         write_sample(path, sample)
-    entry = CacheEntry.of(task.scan, task.fingerprint, sample)
-    return replace(entry, segmenter=None if task.scan.mask else segmenter.name, checked_as=file_state(path))
+    return replace(
+        _entry(task, sample), segmenter=None if task.scan.mask else segmenter.name, checked_as=file_state(path)
+    )
 
 
 def _list_refusals(path: Path, refusals: tuple[Refusal, ...]) -> None:

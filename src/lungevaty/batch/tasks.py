@@ -3,17 +3,17 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
-from lungevaty.core.reasons import Reason
+from lungevaty.core.reasons import Caution, Reason
 from lungevaty.core.sample import PatientText
 from lungevaty.core.scan import Scan
 from lungevaty.core.version import __version__
-from lungevaty.imaging.files import files_on_disk
+from lungevaty.imaging.files import fallback_files_on_disk, files_on_disk
 from lungevaty.models.recipe import BaseRecipe
 from lungevaty.segmentation.segmenter import SegmenterSettings, segmenter_identity, segmenter_revision
 
@@ -29,14 +29,21 @@ class Task:
     # Digests of the names and settings, and of the state of the scan, mask and annotation. Then any later revisions.
     fingerprint: str
     text: PatientText | None = None
+    fallback_state: str = _ABSENT  # of the other series' files; no part of the fingerprint, as few results rest on them
 
-    def is_settled_by(self, fingerprint: str, reason: str | None, version: str) -> bool:
+    def fallback_state_for(self, reason: str | None, warnings: Collection[str] = ()) -> str:
+        """Return what to store with a result: nothing, unless other series were tried for it."""
+        return self.fallback_state if reason or Caution.LESSER_SERIES in warnings else ""
+
+    def is_settled_by(self, fingerprint: str, reason: str | None, version: str, fallback_state: str = "") -> bool:
         """Say whether an earlier result stands. It outlives its files, which may be archived or just unmounted.
 
         An upgrade redoes a result only if it changes the preprocessing, and a refusal in case it now reads the scan.
         """
         ours, theirs = self.fingerprint.split("-"), fingerprint.split("-")
         changed = {now for now, then in zip(ours[:4], theirs, strict=False) if now != then}
+        if fallback_state not in ("", self.fallback_state):
+            changed.add(self.fallback_state)
         is_current = ours[4:] == theirs[4:] and (not reason or version == __version__)
         return reason not in TRIED_AGAIN and (changed == {_ABSENT} or (not changed and is_current))
 
@@ -65,7 +72,8 @@ def make_tasks(
         revisions = READING_REVISION, recipe.REVISION, 1 if scan.mask else lungs_revision
         later = [".".join(map(str, revisions))] if max(revisions) > 1 else []
         states = state(scan.path, scan.files), state(scan.mask), state(scan.nodules)
-        return Task(scan, "-".join([digest([*names, text] if text else names), *states, *later]), text)
+        fingerprint = "-".join([digest([*names, text] if text else names), *states, *later])
+        return Task(scan, fingerprint, text, _state_of(fallback_files_on_disk(scan)))
 
     return list(map(task, scans))
 
@@ -75,14 +83,18 @@ def digest(value: object) -> str:
 
 
 def _state(out: str, workers: Executor | None, path: Path | None, members: tuple[str, ...] = ()) -> str:
-    """Digest names, sizes and times. Reading the content would take as long as preparing the scan again."""
     if path is None:
         return _ABSENT
-    source, states = os.path.realpath(path), []
+    source = os.path.realpath(path)
     holds_out = out.startswith(source + os.sep) and out != source + os.sep
-    for file in files_on_disk(Scan("", Path(source), files=members), workers):
-        if holds_out and str(file).startswith(out):
-            continue
+    files = files_on_disk(Scan("", Path(source), files=members), workers)
+    return _state_of(file for file in files if not (holds_out and str(file).startswith(out)))
+
+
+def _state_of(files: Iterable[Path]) -> str:
+    """Digest names, sizes and times. Reading the content would take as long as preparing the scan again."""
+    states = []
+    for file in files:
         try:
             status = file.stat()
         except OSError:

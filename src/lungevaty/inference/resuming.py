@@ -36,12 +36,11 @@ def plan_run(folder: PredictionsFolder, tasks: Sequence[Task], outputs: Collecti
     for task in tasks:
         scan_id = task.scan.scan_id
         result = folder.result(scan_id, task.fingerprint)
-        row = result["row"] if result else {}
-        if not (result and task.is_settled_by(result["fingerprint"], row.get("reason"), result.get("version", ""))):
+        if not (result and _settles(result, task)):
             plan.standing[scan_id] = None
             plan.to_score.append(task)
             continue
-        plan.standing[scan_id] = result
+        plan.standing[scan_id], row = result, result["row"]
         if row["status"] != "scored" or not (missing := folder.missing_outputs(scan_id, result, outputs)):
             continue
         embedding = kept_embedding(folder.path, row) if folder.is_current(scan_id, result) else None
@@ -52,8 +51,13 @@ def plan_run(folder: PredictionsFolder, tasks: Sequence[Task], outputs: Collecti
             if embedding is None:
                 plan.to_score.append(task)
             else:
-                plan.to_redraw.append(Redraw(task.scan, task.fingerprint, task.text, row=row))
+                plan.to_redraw.append(Redraw(task.scan, task.fingerprint, task.text, task.fallback_state, row=row))
     return plan
+
+
+def _settles(result: Record, task: Task) -> bool:
+    reason, version = result["row"].get("reason"), result.get("version", "")
+    return task.is_settled_by(result["fingerprint"], reason, version, result.get("fallback_state", ""))
 
 
 def redraw(

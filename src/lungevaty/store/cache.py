@@ -26,7 +26,7 @@ from lungevaty.store.cache_file import DamagedSampleError, read_sample, write_sa
 from lungevaty.store.journal import Journal
 from lungevaty.store.same_source import is_another_source
 
-FORMAT_VERSION = 2  # format 1 lacks the checksums and an entry's last five fields, and is read as it is
+FORMAT_VERSION = 2  # format 1 lacks the checksums and an entry's fields from `segmenter` on, and is read as it is
 _DESCRIPTION = "cache.json"
 
 
@@ -47,6 +47,7 @@ class CacheEntry:
     checked_as: str = ""  # the file's size and times when it was last known to be whole
     outdated: bool = False  # `preprocess` has yet to replace it
     displaced: "CacheEntry | None" = None  # the sample whose place a refusal took; its file is kept
+    fallback_state: str = ""  # of the files of the study's other series, if any were tried
 
     @classmethod
     def of(cls, scan: Scan, fingerprint: str, result: Sample | Refusal) -> Self:

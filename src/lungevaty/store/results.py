@@ -79,12 +79,13 @@ class PredictionsFolder:
         is_current = self.is_current(scan_id, result)
         return {output for output in outputs if not (is_current and output.is_kept(self.path, scan_id))}
 
-    def record(self, fingerprint: str, row: Row) -> None:
+    def record(self, fingerprint: str, row: Row, fallback_state: str = "") -> None:
         earlier = self._journal.records.get(row["scan_id"])
         if row["status"] == "refused" and earlier and _scored([earlier]):
             log.warning("%s keeps its scores, but its files were not made: %s", row["scan_id"], row["message"])
             return
-        self._journal.append(row["scan_id"], {"fingerprint": fingerprint, "row": row, "version": __version__})
+        result = {"fingerprint": fingerprint, "row": row, "version": __version__, "fallback_state": fallback_state}
+        self._journal.append(row["scan_id"], result)
 
     def make_current(self, scan_id: str, result: Record | None) -> None:
         """Give an id this result or none. A score that it had is set aside, and loses its files."""

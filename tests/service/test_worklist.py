@@ -13,12 +13,14 @@ import pandas as pd
 import pytest
 import SimpleITK
 
+from lungevaty.core.options import DateOrder
 from lungevaty.core.prediction import as_percent
 from lungevaty.evaluation.evaluate import evaluate
 from lungevaty.imaging.dicom_export import write_dicom_series
 from lungevaty.imaging.discovery import find_scans
 from lungevaty.imaging.regrid import regrid
 from lungevaty.inference.model import load_model
+from lungevaty.service.served_model import ClinicalFile
 from lungevaty.store.seen_patients import SeenPatients, record_seen
 from lungevaty.tables.prediction_rows import RISKS, SCORES
 from lungevaty.tables.risks import risks_for
@@ -194,6 +196,22 @@ def test_a_network_that_was_told_of_the_wrong_patient_scores_again(open_desk, sm
     assert desk.job(job["id"])["result"]["scores"] != job["result"]["scores"]
     shutil.rmtree(desk.jobs.get(job["id"]).images)
     assert desk.client.patch(f"/jobs/{job['id']}", json={"patient_id": "wrong"}).status_code == 409
+
+
+@pytest.mark.parametrize(("order", "age"), [(DateOrder.DAY_FIRST, 61), (DateOrder.MONTH_FIRST, 70)])
+def test_the_clinical_table_s_dates_are_read_in_the_given_order(open_desk, small, tmp_path, order, age):  # noqa: F811
+    (clinical := tmp_path / "clinical.csv").write_text("patient_id,scan_date,age\np,03/04/2019,61\np,04/03/2019,70\n")
+    desk = open_desk(small, clinical=clinical, date_order=order)
+    desk.upload(write_volume(tmp_path / "scan.nii", 1), patient_id="p", scan_date="2019-04-03")
+    assert desk.table()["clinical_text"].tolist() == [f"The patient is {age}.0 years old."]
+
+
+def test_the_clinical_table_is_parsed_again_only_when_it_changes(tmp_path):
+    (path := tmp_path / "clinical.csv").write_text("patient_id,age\np,61\n")
+    clinical = ClinicalFile(path)
+    assert clinical.current() is clinical.current()
+    path.write_text("patient_id,age\np,62\n")
+    assert clinical.current().clinical.text("age").tolist() == ["62"]
 
 
 @pytest.mark.parametrize("where", ["flush_to_disk", "keep_own_study"])

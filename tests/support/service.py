@@ -29,7 +29,7 @@ from lungevaty.service.dicom_node import dicom_node
 from lungevaty.service.http_api import build_app
 from lungevaty.service.jobs import JobQueue
 from lungevaty.service.scoring import JobScorer
-from lungevaty.service.served_model import ServedModel
+from lungevaty.service.served_model import ClinicalFile, ServedModel
 from lungevaty.service.server import Service, http_server
 from lungevaty.service.settings import Destination, ServiceSettings
 from lungevaty.store.seen_patients import patients_seen_by
@@ -130,12 +130,13 @@ class Pacs:
 class Desk:
     """The service's parts in this process, where nothing happens until a test calls `settle`. It starts at once."""
 
-    def __init__(self, stack, model, data, clinical=None, **settings):
+    def __init__(self, stack, model, data, clinical=None, date_order=None, **settings):
         data.mkdir(exist_ok=True)
         self.data, self.network_runs, self.network_faults = data, 0, []
         settings = ServiceSettings(**{"data": data, "dicom_port": 0, "quiet_s": 0, "keep_free_mb": 0, **settings})
         self.jobs = stack.enter_context(closing(JobQueue(settings)))
         scorer = Scorer.of(model, "cpu", "float32")
+        clinical = ClinicalFile(clinical, date_order)
         served = ServedModel(scorer, scorer.load(), scorer.calibration(), patients_seen_by(scorer.paths), clinical)
         self.jobs.uses_priors = served.uses_priors
 

@@ -38,7 +38,7 @@ class Convention(Choice):
     SYBIL = "sybil"
 
 
-class DateOrder(StrEnum):
+class DateOrder(Choice):
     DAY_FIRST = "day-first"
     MONTH_FIRST = "month-first"
 

@@ -15,6 +15,7 @@ from lungevaty.core.risk_inputs import Category, Number
 from lungevaty.core.sample import PatientText
 from lungevaty.core.scan import Scan
 from lungevaty.models.family import Family
+from lungevaty.store.results import as_table, pending_rows
 from lungevaty.tables.prediction_rows import RISK_INPUTS, RISKS, Row, result_row
 
 if TYPE_CHECKING:  # pandas is imported late, so that it does not hold up the first scan
@@ -52,6 +53,11 @@ class PatientInputs:
         by_row = [*family.texts(self.clinical, model), None]
         return {scan.scan_id: text for scan, row in zip(scans, rows, strict=True) if (text := by_row[row])}
 
+    def check_cells(self, calibration: AnyCalibration | None, scans: Sequence[Scan]) -> None:
+        """Raise for a cell that an adapted model cannot read, before the network's work is spent."""
+        if isinstance(calibration, Adaptation):
+            self.risks(calibration, as_table(pending_rows(scans), calibrated=False), None)
+
     def risks(self, calibration: AnyCalibration, rows: "pd.DataFrame", embedding_of: "EmbeddingOf | None") -> "Risks":
         from lungevaty.tables.risks import risks_for
 
@@ -70,10 +76,11 @@ def check_used(family: Family, calibration: AnyCalibration | None, *, clinical: 
     adapted = calibration if isinstance(calibration, Adaptation) else None
     reads_columns = adapted and any(isinstance(each, Number | Category) for each in adapted.inputs)
     takes_dates = adapted and adapted.uses_priors
+    advice = "Leave out {}. A model reads them only if `lungevaty adapt --use {}` found that they help."
     if clinical and not (family.texts or reads_columns or takes_dates):
-        raise InputError("This model reads no clinical values. `lungevaty adapt --use COLUMN` makes one that does.")
+        raise InputError(f"This model reads no clinical values. {advice.format('--clinical', 'COLUMN')}")
     if priors and not takes_dates:
-        raise InputError("This model reads no earlier scans. `lungevaty adapt --use priors` makes one that does.")
+        raise InputError(f"This model reads no earlier scans. {advice.format('--priors', 'priors')}")
 
 
 def text_of(clinical: Mapping[str, str], family: Family, model: Path) -> PatientText | None:

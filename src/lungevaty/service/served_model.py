@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from lungevaty.batch.tasks import Task
 from lungevaty.core.adaptation import Adaptation
 from lungevaty.core.calibration import AnyCalibration
+from lungevaty.core.options import DateOrder
 from lungevaty.core.reasons import Caution
 from lungevaty.core.scan import Scan
 from lungevaty.inference.patient_inputs import PatientInputs
@@ -18,9 +20,22 @@ from lungevaty.inference.steps import ModelFacts
 from lungevaty.service.job import EMBEDDING, Job
 from lungevaty.service.result_card import warnings_in
 from lungevaty.service.worklist import one_for_each_scan
-from lungevaty.store.results import as_table, pending_rows
+from lungevaty.store.results import as_table
 from lungevaty.store.seen_patients import SeenPatients
 from lungevaty.tables.prediction_rows import RISK_INPUTS, RISKS, Row
+
+
+class ClinicalFile:
+    """The clinical table as it now is, since a programme adds its participants as they come."""
+
+    def __init__(self, path: Path | str | None = None, date_order: DateOrder | None = None) -> None:
+        self.path = Path(path) if path else None
+        self._parsed = lru_cache(maxsize=1)(lambda _content: PatientInputs.read(self.path, (), date_order))
+        self.current()  # fails now, not at each job
+
+    def current(self) -> PatientInputs:
+        """Parse the file only if it has changed."""
+        return self._parsed(self.path.read_bytes() if self.path and self.path.is_file() else None)
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,7 @@ class ServedModel:
     facts: ModelFacts
     calibration: AnyCalibration | None
     seen: SeenPatients
-    clinical: Path | None  # read for each job, since a programme adds its participants as they come
+    clinical: ClinicalFile
 
     @property
     def uses_priors(self) -> bool:
@@ -37,16 +52,15 @@ class ServedModel:
 
     @property
     def network_reads_patient(self) -> bool:
-        return bool(self.clinical and self.scorer.outline.family.texts)
+        return bool(self.clinical.path and self.scorer.outline.family.texts)
 
     def task_for(self, job: Job, scan: Scan) -> Task:
         """Give a network that reads text what the clinical table says of the patient."""
         if not job.is_dicom:
             extra = {**scan.extra, "scan_date": job.labels.scan_date}
             scan = replace(scan, scan_id=job.labels.scan_id, patient_id=job.labels.patient_id, extra=extra)
-        patients = PatientInputs.read(self.clinical, ())
-        if isinstance(self.calibration, Adaptation):  # a cell that cannot be read should not waste the network's work
-            patients.risks(self.calibration, as_table(pending_rows([scan]), False), None)
+        patients = self.clinical.current()
+        patients.check_cells(self.calibration, [scan])
         texts = patients.texts(self.scorer.outline.family, self.scorer.paths[0], [scan])
         return Task(scan, "", text=texts.get(scan.scan_id))
 
@@ -92,5 +106,5 @@ class ServedModel:
             return np.load(files[scan_id]) if files[scan_id].exists() else None
 
         table = as_table([job.row for job in scored], calibrated=False)
-        cells = PatientInputs.read(self.clinical, ()).risks(self.calibration, table, embedding_of).cells()
+        cells = self.clinical.current().risks(self.calibration, table, embedding_of).cells()
         return [dict(zip(cells, values, strict=True)) for values in zip(*cells.values(), strict=True)]

@@ -17,9 +17,9 @@ from lungevaty.batch.pipeline import Step
 from lungevaty.batch.runner import LocalRunner
 from lungevaty.batch.worker_pool import WorkerPool
 from lungevaty.core.downloads import DEFAULT_MODEL
-from lungevaty.core.options import Precision, SegmenterName
+from lungevaty.core.options import DateOrder, Precision, SegmenterName
 from lungevaty.hardware.capacity import default_workers
-from lungevaty.inference.patient_inputs import PatientInputs, check_used
+from lungevaty.inference.patient_inputs import check_used
 from lungevaty.inference.scorer import Scorer
 from lungevaty.inference.steps import prepare
 from lungevaty.models.sources import ModelSource
@@ -31,7 +31,7 @@ from lungevaty.service.job_steps import warm_up
 from lungevaty.service.jobs import JobQueue
 from lungevaty.service.retries import for_the_log
 from lungevaty.service.scoring import JobScorer
-from lungevaty.service.served_model import ServedModel
+from lungevaty.service.served_model import ClinicalFile, ServedModel
 from lungevaty.service.settings import ServiceSettings
 from lungevaty.service.withdrawal import wipe_withdrawn
 from lungevaty.store.locks import exclusive_use
@@ -57,6 +57,7 @@ def serve(
     segmenter: SegmenterName | str | None = None,
     segmenter_weights: PathLike | None = None,
     clinical: Path | str | None = None,
+    date_order: DateOrder | str | None = None,
     device: str = "auto",
     precision: Precision | str = Precision.AUTO,
     workers: int | None = None,
@@ -65,7 +66,7 @@ def serve(
     scorer = Scorer.of(model, device, precision)
     finds_lungs = scorer.segmenter(segmenter, segmenter_weights)
     ensure_weights(finds_lungs)  # fails now, not at each job
-    PatientInputs.read(clinical, ())  # likewise
+    clinical_file = ClinicalFile(clinical, DateOrder(date_order) if date_order else None)
     steps = [
         Step(partial(prepare, scorer.outline.recipe, finds_lungs, True)),
         Step(scorer.score, isolated=False),
@@ -90,7 +91,7 @@ def serve(
         facts, calibration = runner.call(scorer.load), runner.call(scorer.calibration)
         check_used(scorer.outline.family, calibration, clinical=clinical is not None, priors=False)
         seen = patients_seen_by(scorer.paths)
-        served = ServedModel(scorer, facts, calibration, seen, Path(clinical) if clinical else None)
+        served = ServedModel(scorer, facts, calibration, seen, clinical_file)
         jobs.uses_priors = served.uses_priors
         for started in warming:
             started.result()

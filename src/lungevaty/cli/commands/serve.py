@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from lungevaty.cli import options
+from lungevaty.cli.table_options import DateOrderOption
 from lungevaty.core.downloads import DEFAULT_MODEL
 from lungevaty.core.errors import InputError
 from lungevaty.core.options import Precision
@@ -77,6 +78,7 @@ def serve(
         Path | None,
         typer.Option(metavar="FILE", help="Clinical values, for M3FM or an adapted model."),
     ] = None,
+    date_order: DateOrderOption = None,
     precision: options.PrecisionOption = Precision.AUTO,
     device: options.DeviceOption = "auto",
     workers: options.WorkersOption = None,
@@ -111,6 +113,7 @@ def serve(
         segmenter=segmenter,
         segmenter_weights=segmenter_weights,
         clinical=clinical,
+        date_order=date_order,
         device=device,
         precision=precision,
         workers=workers,

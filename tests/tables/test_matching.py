@@ -78,3 +78,11 @@ def test_a_partial_match_may_be_empty_and_may_use_another_series_of_the_exam():
 def test_a_data_frame_keeps_its_named_index_and_its_types():
     frame = pd.DataFrame({"MRN": ["a", "b"], "scan_date": pd.to_datetime(["2020-04-25 10:30", "2019-05-06 00:00"])})
     assert match_rows(read_table(frame.set_index("MRN")), SCANS).rows.tolist() == [-1, 0, 1]
+
+
+def test_an_accession_that_several_patients_share_counts_only_with_the_patient():
+    scans = table_of_scans([Scan(name, patient_id=name, extra={"accession": "77"}) for name in "abc"])
+    table = pd.DataFrame({"accession": ["77", "77"], "patient_id": ["c", "a"], "lung_rads": ["2", "4A"]})
+    assert match_rows(read_table(table), scans).rows.tolist() == [1, -1, 0]
+    with pytest.raises(InputError, match="accession to several patients"):
+        match_rows(read_table(table[["accession", "lung_rads"]].head(1)), scans)

@@ -65,6 +65,21 @@ def test_scans_without_a_patient_are_not_each_others_priors_and_a_note_says_so()
     assert "2 of 2 scans get a risk without priors" in risks.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "is_one_person"),
+    [
+        ({"sex": "F", "age": 60}, {"sex": "female", "age": 70}, True),
+        ({"sex": "F", "age": 60}, {"sex": "O", "age": 60}, True),  # the age at enrolment, on every row
+        ({"sex": "", "age": ""}, {"sex": "M", "age": 70}, True),
+        ({"sex": "F", "age": 60}, {"sex": "M", "age": 70}, False),
+        ({"sex": "F", "age": 55}, {"sex": "F", "age": 75}, False),
+    ],
+)
+def test_people_who_share_an_id_are_not_each_others_priors(first, second, is_one_person):
+    table = applied(scan("a1", "2010-01-01", **first), scan("a2", "2020-01-01", **second))
+    assert ("priors" in table.loc["a2", "risk_inputs"]) == is_one_person
+
+
 def test_a_later_screen_whose_earlier_scores_are_absent_is_reported():
     rows = pd.DataFrame([scan("a1", screen_timepoint=0), scan("b2", screen_timepoint=1)])
     assert "1 of 2 scans get a risk without priors" in risks_for(ADAPTED, rows).notes[0]

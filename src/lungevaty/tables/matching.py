@@ -122,8 +122,11 @@ def _keys(table: Table, scans: Table, date_order: DateOrder | None) -> Iterator[
         if theirs in table and ours in scans:
             table.reject_rounded(theirs)
             reject_near_matches(table, theirs, scans.text(ours), scans.path)
-            read = _filled if theirs == "accession" else Table.text
-            yield _Key(theirs, read(table, theirs), read(scans, ours))
+            yield (
+                _accessions(table, scans)
+                if theirs == "accession"
+                else _Key(theirs, table.text(theirs), scans.text(ours))
+            )
     for column in _OCCASIONS:
         if all((_filled(each, name) != "").any() for each in (table, scans) for name in (column, "patient_id")):
             reject_near_matches(table, "patient_id", scans.text("patient_id"), scans.path)
@@ -131,6 +134,21 @@ def _keys(table: Table, scans: Table, date_order: DateOrder | None) -> Iterator[
             if column == "round" and (theirs_at == "0").any() and not (ours_at == "0").any():
                 table.reject(theirs_at == "0", f"round counts from 0 here, but from 1 in {scans.path}")
             yield _Key(column, _with_patient(table, theirs_at), _with_patient(scans, ours_at))
+
+
+def _accessions(table: Table, scans: Table) -> _Key:
+    """De-identification may give several patients one accession, which then counts only together with the patient."""
+    theirs, ours = _filled(table, "accession"), _filled(scans, "accession")
+    patients = scans.text("patient_id")
+    counts = patients[(ours != "") & (patients != "")].groupby(ours).nunique()
+    shared = counts.index[counts > 1]
+    unnamed = np.all([table.text(column) == "" for column in (*_IDS, "patient_id")], axis=0)
+    problem = f"{scans.path} gives this accession to several patients. Add a patient_id column"
+    table.reject(np.asarray(theirs.isin(shared) & unnamed), problem, "accession")
+    theirs, ours = (
+        each.mask(each.isin(shared), _with_patient(of, each)) for each, of in ((theirs, table), (ours, scans))
+    )
+    return _Key("accession", theirs, ours)
 
 
 def _filled(table: Table, column: str) -> "pd.Series[str]":

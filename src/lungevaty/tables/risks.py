@@ -119,7 +119,10 @@ def _notes(
             unplaced = np.isnan(records.days()[0]) | np.asarray(records.patients() == "")
             later = ~np.isin(records.words("screen"), ["", "0"]) | ~np.isin(records.words("round"), ["", "0", "1"])
             lacking &= (unplaced | later)[scored]  # a first scan has none to miss
-            how = "Priors need a patient_id, a scan_date, and the earlier scores, in this table or in --priors."
+            how = (
+                "Priors need a scan_date, a patient_id whose scans agree in sex and age, and the earlier scores, in "
+                "this table or in --priors."
+            )
         else:
             how = "`predict --embeddings` writes them, into a folder beside predictions.csv."
         if lacking.any():

@@ -25,6 +25,7 @@ from lungevaty.tables.prediction_rows import SCORES
 from lungevaty.tables.table import NO_VALUE, YES_OR_NO, Table
 
 MAX_SCREEN = 100
+_AGE_SLACK_YEARS = 5  # de-identification may round ages
 
 # "none" is left out: it is an answer, as in none, mild or severe. SAS writes a missing value as a dot and a letter.
 _UNKNOWN = "|".join([*(word for word in NO_VALUE if word != "none"), r"unknown|missing|#n/a|[-?.]|\.[a-z]"])
@@ -140,7 +141,21 @@ def history_in(records: Records, scores: Floats, earlier: Sequence[Table] = ()) 
         parts.append((others, scores_in(table)))
     patients = pd.concat([part.patients() for part, _ in parts])
     days, has_date = map(np.concatenate, zip(*(part.days() for part, _ in parts), strict=True))
-    days[np.asarray(patients == "")] = np.nan
+    days[np.asarray(patients == "") | _shared_by_people(patients, days, [part.scans for part, _ in parts])] = np.nan
     level = score_level(np.vstack([values for _, values in parts]))
     # A date and a screen's number cannot be compared, so they never make a pair.
     return History.of(2 * pd.factorize(patients)[0] + has_date, days, level).where(np.arange(len(scores)))
+
+
+def _shared_by_people(patients: "pd.Series[str]", days: Floats, tables: Sequence[Table]) -> NDArray[np.bool_]:
+    """Mark the scans of an id, such as ANONYMOUS, whose sexes or ages cannot be one person's."""
+    sex, age = (np.concatenate([table.text(column).str.lower() for table in tables]) for column in ("sex", "age"))
+    facts = pd.DataFrame(
+        {
+            "is_male": pd.Series(sex).map({"f": 0, "female": 0, "m": 1, "male": 1}),
+            "age": pd.to_numeric(age, errors="coerce"),
+            "year": days / DAYS_PER_YEAR,
+        }
+    ).groupby(patients.to_numpy())
+    spread = facts.transform("max") - facts.transform("min")
+    return np.asarray((spread["is_male"] > 0) | (spread["age"] > spread["year"] + _AGE_SLACK_YEARS))

@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from lungevaty.layers import kernels
 from lungevaty.models.folder import save_model
 from lungevaty.models.lungevaty.recipe import Recipe
 from lungevaty.models.stored import StoredModel
+from lungevaty.verification.verify import _segmenters
 from tests.support.batches import small_phantom
 from tests.support.models import tiny_model, tiny_model_folder
 from tests.support.unet import lung_finding_unet
@@ -60,6 +63,25 @@ def test_a_wrong_crop_fails(site, tmp_path):
     )
     assert not result.passed
     assert failures(result) & {"crop_face_mm", "crop_refusal"}
+
+
+@pytest.mark.parametrize("segmenter", ["lungmask", "builtin"])
+def test_a_builtin_crop_that_differs_fails_only_those_who_use_it(site, tmp_path, monkeypatch, segmenter):
+    weights = site / "unet.pth"
+    monkeypatch.setattr("lungevaty.segmentation.lungmask_segmenter.weights_file", lambda *_: weights)
+    monkeypatch.setattr("lungevaty.verification.verify._segmenters", partial(with_weights, weights))
+    monkeypatch.setattr("lungevaty.verification.crops.Crop.shift_mm", lambda one, other: 20 * is_builtin(one))
+    result = lungevaty.verify(site / "Jane Roe", tmp_path, model=site / "model", segmenter=segmenter, **ON_THE_CPU)
+    assert (failures(result), result.passed) == ({"crop_face_mm"}, segmenter == "lungmask")
+    assert ("do not score them with --segmenter builtin" in result.text()) == result.passed
+
+
+def with_weights(weights, outline, lungmask, real=_segmenters):
+    return real(outline, replace(lungmask, weights=weights))
+
+
+def is_builtin(crop):
+    return crop.prepared.segmenter == "builtin"
 
 
 def test_a_fast_path_that_is_wrong_fails(site, host, tmp_path, monkeypatch):

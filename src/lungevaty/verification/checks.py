@@ -32,7 +32,7 @@ SEARCH = Check(
     "search_face_mm",
     "lungmask on few slices against every slice: largest shift of a face, in mm",
     2.5,
-    "The search misses lung that lungmask finds. Score with masks from `lungevaty segment`.",
+    "The search misses lung that lungmask finds. Score with masks from `lungevaty segment`, which sees every slice.",
 )
 CROP_FACE = Check("crop_face_mm", "Built-in crop against lungmask's: largest shift of a face, in mm", 6, _CROPS_DIFFER)
 CROP_SCORE = Check("crop_score", "Built-in crop against lungmask's: largest score difference", 0.05, _CROPS_DIFFER)
@@ -55,10 +55,15 @@ class Finding:
     check: Check
     value: float
     scans: int
+    decides: bool = True  # whether it counts towards the verdict
 
     @property
     def passed(self) -> bool:
         return self.value <= self.check.tolerance
+
+    @property
+    def outcome(self) -> str:
+        return "ok" if self.passed else "FAIL" if self.decides else "note"
 
 
 def findings_in(compared: list[Compared], checks: Iterable[Check]) -> list[Finding]:

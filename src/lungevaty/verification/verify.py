@@ -45,18 +45,18 @@ class Verification:
 
     @property
     def passed(self) -> bool:
-        return bool(self.findings) and all(finding.passed for finding in self.findings)
+        return bool(self.findings) and all(finding.outcome != "FAIL" for finding in self.findings)
 
     @property
     def verdict(self) -> str:
         if self.passed:
-            return "PASSED: every check that was made is within its tolerance."
-        failures = dict.fromkeys(finding.check.meaning for finding in self.findings if not finding.passed)
+            return "PASSED: every check of this set-up is within its tolerance."
+        failures = dict.fromkeys(finding.check.meaning for finding in self.findings if finding.outcome == "FAIL")
         return " ".join(["FAILED:", *(failures or ["No scan could be compared."])])
 
     def text(self) -> str:
         lines = [
-            f"{'ok  ' if each.passed else 'FAIL'}  {each.check.title}: {each.value:.2g} "
+            f"{each.outcome:4}  {each.check.title}: {each.value:.2g} "
             f"(tolerance {each.check.tolerance:g}, {each.scans} compared)"
             for each in self.findings
         ]
@@ -114,6 +114,8 @@ def verify(
         difference = {checks.EXAMPLE.key: largest_difference(ours.scores, example.scores)}
         results.append(Compared(comparer.against_plain(ours, prepared) | difference))
     result = _conclude(results, tuned.precision, notes, out / "verify.html", has_reference=bool(reference))
+    if own is unet and not segmenter_weights:  # other weights have no checksum, so the built-in crop must judge them
+        result = _without_builtin(result)
     _write(result, results, chosen, _facts(tuned, outline, own))
     return result
 
@@ -155,6 +157,15 @@ def _conclude(
         if has_reference:
             findings.append(Finding(checks.REFERENCE, float("nan"), 0))
     return Verification(findings, notes, page)
+
+
+def _without_builtin(result: Verification) -> Verification:
+    """A segmenter that is not in use fails no set-up."""
+    aside = checks.CROP_FACE, checks.CROP_SCORE, checks.CROP_REFUSAL
+    findings = [replace(finding, decides=finding.check not in aside) for finding in result.findings]
+    differs = any(finding.outcome == "note" for finding in findings)
+    note = "The built-in crop differs from lungmask's on these scans, so do not score them with --segmenter builtin."
+    return replace(result, findings=findings, notes=[*result.notes, *[note] * differs])
 
 
 def _facts(model: Model, outline: Outline, segmenter: SegmenterName) -> dict[str, str]:

@@ -12,6 +12,8 @@ from lungevaty.models.lungevaty.recipe import Recipe
 from lungevaty.segmentation.segmenter import SegmenterSettings
 from tests.support.lungs import cut, dice, painted
 
+SEGMENT = "segment", "--segmenter", "builtin"
+
 
 @pytest.fixture(scope="module")
 def phantom():
@@ -30,7 +32,7 @@ def test_the_mask_has_the_scans_own_axes(phantom, run, tmp_path):
 
     scan = turned(phantom.volume.hu)
     scan.to_filename(tmp_path / "ct.nii")
-    assert run("segment", tmp_path / "ct.nii", "--out", tmp_path / "new" / "mask.nii.gz").status == 0
+    assert run(*SEGMENT, tmp_path / "ct.nii", "--out", tmp_path / "new" / "mask.nii.gz").status == 0
     mask = nibabel.load(tmp_path / "new" / "mask.nii.gz")
     np.testing.assert_allclose(mask.affine, scan.affine)
     assert dice(mask.get_fdata() == 1, turned(phantom.lobes.labels).get_fdata() > 2) > 0.99
@@ -38,7 +40,7 @@ def test_the_mask_has_the_scans_own_axes(phantom, run, tmp_path):
 
 def test_a_dicom_series_mask_gives_back_the_same_sample(phantom, run, tmp_path):
     write_dicom_series(tmp_path / "ct", phantom.volume)
-    assert "--mask-scheme lungs" in run("segment", tmp_path / "ct", "--out", tmp_path / "mask.nii.gz").err
+    assert "--mask-scheme lungs" in run(*SEGMENT, tmp_path / "ct", "--out", tmp_path / "mask.nii.gz").err
     masked = Scan("ct", tmp_path / "ct", mask=tmp_path / "mask.nii.gz", mask_scheme=MaskScheme.LUNGS)
     given, found = (
         load_sample(scan, Recipe(input_shape=(16, 16, 16)), SegmenterSettings())
@@ -50,12 +52,12 @@ def test_a_dicom_series_mask_gives_back_the_same_sample(phantom, run, tmp_path):
 
 def test_warnings_are_printed(phantom, run, tmp_path):
     scan = saved(painted(phantom.volume, phantom.lobes.labels > 2, 30), tmp_path / "ct.nii")
-    assert "one aerated lung" in run("segment", scan, "--out", tmp_path / "mask.nii").err
+    assert "one aerated lung" in run(*SEGMENT, scan, "--out", tmp_path / "mask.nii").err
 
 
 def test_a_refused_scan_gets_no_mask(phantom, run, tmp_path):
     scan = saved(cut(phantom.volume, np.s_[30:, :, :]), tmp_path / "ct.nii")
-    finished = run("segment", scan, "--out", tmp_path / "mask.nii")
+    finished = run(*SEGMENT, scan, "--out", tmp_path / "mask.nii")
     assert (finished.status, "lungs_cut_off" in finished.err) == (3, True)
     assert list(tmp_path.iterdir()) == [scan]
 
@@ -66,6 +68,6 @@ def test_a_refused_scan_gets_no_mask(phantom, run, tmp_path):
 )
 def test_wrong_paths_are_an_error_and_the_scan_is_kept(phantom, run, tmp_path, scan, out, message):
     before = saved(phantom.volume, tmp_path / "ct.nii").read_bytes()
-    finished = run("segment", tmp_path / scan, "--out", tmp_path / out)
+    finished = run(*SEGMENT, tmp_path / scan, "--out", tmp_path / out)
     assert (finished.status, message in finished.err) == (1, True)
     assert (tmp_path / "ct.nii").read_bytes() == before

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -117,3 +118,17 @@ def test_a_local_path_never_touches_the_network(published, caplog):
 def test_a_host_that_is_down_is_named(host):
     with pytest.raises(DownloadError, match=rf"{host.url}/absent .*404.*LUNGEVATY_WEIGHTS"):
         RemoteFile("absent", url=f"{host.url}/absent").fetch()
+
+
+def test_a_host_that_cannot_be_reached_gives_the_cause_whole(host):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}/JoHof/lungmask/releases/download/v0.0/unet.pth"
+        with pytest.raises(DownloadError, match=r"unet\.pth \(Connection refused\)\. Run `lungevaty models"):
+            RemoteFile("unet.pth", url=url).fetch()
+
+
+def test_segment_and_predict_default_to_the_same_segmenter(published, run, tmp_path):
+    scan = write_chest(tmp_path / "ct.nii", 0)
+    used_by_predict = lungevaty.load_model().predict(scan).provenance.segmenter
+    assert f"with {used_by_predict}." in run("segment", scan, "--out", "mask.nii").err

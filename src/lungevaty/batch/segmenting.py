@@ -20,7 +20,7 @@ def segment(
     scan: str | os.PathLike[str],
     out: str | os.PathLike[str],
     *,
-    segmenter: SegmenterName | str = SegmenterName.BUILTIN,
+    segmenter: SegmenterName | str = SegmenterName.LUNGMASK,
     segmenter_weights: str | os.PathLike[str] | None = None,
     device: str = "auto",
     precision: Precision | str = Precision.AUTO,

@@ -10,7 +10,6 @@ from lungevaty.core.options import MaskScheme, Precision, SegmenterName
 
 _MODEL_HELP = "A model folder, published weights, or the name lungevaty or sybil. Repeat for an ensemble."
 
-ModelOption = Annotated[list[str], typer.Option("--model", metavar="MODEL", help=_MODEL_HELP)]
 DefaultModelOption = Annotated[
     list[str] | None, typer.Option("--model", metavar="MODEL", help=f"{_MODEL_HELP} Default: {DEFAULT_MODEL}.")
 ]

@@ -5,7 +5,6 @@ import logging
 import os
 import re
 import sys
-import textwrap
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -140,5 +139,8 @@ def _has_hash(path: Path, sha256: str) -> bool:
         return not sha256 or hashlib.file_digest(file, "sha256").hexdigest().startswith(sha256)
 
 
-def _cause(error: Exception) -> str:
-    return f"{type(error).__name__}: {textwrap.shorten(str(error), 200)}"
+def _cause(error: BaseException) -> str:
+    """Return the first error of the chain. HTTP libraries wrap it in lines about their pools and retries."""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    return getattr(error, "strerror", None) or str(error).strip().partition("\n")[0] or type(error).__name__

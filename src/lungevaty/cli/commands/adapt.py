@@ -12,13 +12,13 @@ from lungevaty.cli.fit_options import (
     PriorsOption,
     print_fit,
 )
-from lungevaty.cli.options import ModelOption
+from lungevaty.cli.options import DefaultModelOption
 from lungevaty.cli.table_options import ColumnOption, DateOrderOption, OutcomesOption, column_pairs
+from lungevaty.core.downloads import DEFAULT_MODEL
 
 
 def adapt(
     predictions: HeldOutArgument,
-    model: ModelOption,
     use: Annotated[
         list[str],
         typer.Option(
@@ -28,6 +28,7 @@ def adapt(
     ],
     out: NewModelOption,
     more: Annotated[list[str] | None, typer.Argument(metavar="INPUT", hidden=True)] = None,  # an option takes one word
+    model: DefaultModelOption = None,
     outcomes: OutcomesOption = None,
     clinical: ClinicalOption = None,
     categorical: Annotated[
@@ -46,7 +47,7 @@ def adapt(
 
     result = adapt(
         predictions,
-        model,
+        model or DEFAULT_MODEL,
         out,
         use=[*use, *(more or ())],
         outcomes=outcomes,

@@ -1,14 +1,15 @@
 """lungevaty calibrate"""
 
 from lungevaty.cli.fit_options import FitSplitOption, HeldOutArgument, NewModelOption, print_fit
-from lungevaty.cli.options import ModelOption
+from lungevaty.cli.options import DefaultModelOption
 from lungevaty.cli.table_options import ColumnOption, DateOrderOption, OutcomesOption, column_pairs
+from lungevaty.core.downloads import DEFAULT_MODEL
 
 
 def calibrate(
     predictions: HeldOutArgument,
-    model: ModelOption,
     out: NewModelOption,
+    model: DefaultModelOption = None,
     outcomes: OutcomesOption = None,
     split: FitSplitOption = None,
     column: ColumnOption = None,
@@ -21,5 +22,7 @@ def calibrate(
     from lungevaty.evaluation.calibrate import calibrate
 
     columns = column_pairs(column)
-    result = calibrate(predictions, model, out, outcomes=outcomes, split=split, columns=columns, date_order=date_order)
+    result = calibrate(
+        predictions, model or DEFAULT_MODEL, out, outcomes=outcomes, split=split, columns=columns, date_order=date_order
+    )
     print_fit(result, out)

@@ -14,12 +14,12 @@ from lungevaty.core.options import Precision, SegmenterName
 def segment(
     scan: Annotated[Path, typer.Argument(metavar="SCAN", help="One study: a DICOM folder or zip, or a volume file.")],
     out: Annotated[Path, typer.Option(metavar="MASK.nii.gz", help="Where to write the mask.")],
-    segmenter: options.SegmenterOption = SegmenterName.BUILTIN,
+    segmenter: options.SegmenterOption = SegmenterName.LUNGMASK,
     segmenter_weights: options.SegmenterWeightsOption = None,
     device: options.DeviceOption = "auto",
     precision: options.PrecisionOption = Precision.AUTO,
 ) -> None:
-    """Write a scan's lung mask. The published LungEvaty crops to that of --segmenter lungmask."""
+    """Write a scan's lung mask. By default it is the mask that the published LungEvaty crops to."""
     from lungevaty.batch.segmenting import segment
 
     try:

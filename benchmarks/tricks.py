@@ -23,8 +23,8 @@ import lungevaty
 TRICKS = {
     "winograd": ("layers/winograd.py", "use_winograd = lambda network: None"),
     "packed-weights": ("hardware/private_operators.py", "can_pack = lambda dtype: False"),
-    "allocator": ("hardware/allocator.py", "_LIBC = None"),
     "blocked-attention": ("layers/kernels.py", "attend_in_blocks = F.scaled_dot_product_attention"),
+    "blocked-tokens": ("layers/transformer.py", "Block.forward_in_place = lambda b, x, r, _: x.copy_(b(x, r))"),
 }
 
 

@@ -62,6 +62,7 @@ def test_a_long_run_is_compiled_only_if_that_changes_no_score(compiler, tmp_path
             lambda _, __, output: traced.append(1) or (-output if compiler == "wrong" else output)
         )
 
+    monkeypatch.setattr("lungevaty.layers.kernels.can_pack", lambda _: False)  # as on a GPU
     monkeypatch.setattr(torch.nn.Module, "compile", compile_block)
     monkeypatch.setattr("lungevaty.inference.scorer.SCANS_BEFORE_COMPILING", 1)
     monkeypatch.setattr("lungevaty.inference.scorer.COMPILED_ON", ["cpu"])

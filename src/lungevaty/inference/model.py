@@ -21,7 +21,6 @@ from lungevaty.core.prediction import OWN_MASK, Prediction, Provenance
 from lungevaty.core.reasons import Caution
 from lungevaty.core.scan import Scan
 from lungevaty.core.version import __version__
-from lungevaty.hardware.allocator import reusing_memory
 from lungevaty.hardware.core_groups import keep_to_usable_cores
 from lungevaty.hardware.device import dtype_name, pick_device, pick_dtype
 from lungevaty.imaging.discovery import find_scans
@@ -138,7 +137,7 @@ class Model:
             return [network(images) for network in self.networks]
 
     def compile(self) -> None:
-        """Fuse the small operations of each transformer block. The next scan then takes much longer than usual."""
+        """On a GPU, fuse the small operations of each transformer block. The next scan takes much longer."""
         for network in self.networks:
             for block in network.modules():
                 if isinstance(block, Block):
@@ -148,7 +147,6 @@ class Model:
     def inference(self) -> Iterator[None]:
         """The context in which the networks run."""
         with (
-            reusing_memory() if self.device.type == "cpu" else nullcontext(),
             nullcontext() if self._tuned else plain_attention(),
             torch.inference_mode(),
             torch.autocast(self.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16),

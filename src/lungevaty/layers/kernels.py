@@ -97,7 +97,7 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     batch, heads, tokens, width = query.shape
     # Products in bfloat16 take channels in pairs. The keys added to round up their count have zero values.
     keys = key.new_zeros(tokens + -tokens % 32, width + 2)
-    values, queries = torch.zeros_like(keys), key.new_zeros(tokens, width + 2)
+    values, (queries, sums) = torch.zeros_like(keys), key.new_zeros(2, tokens, width + 2)
     keys[:tokens, width], values[:tokens, width] = -1, 1
     result = query.new_empty(batch, tokens, heads, width).transpose(1, 2)
 
@@ -107,7 +107,8 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         sampled_scores = k[::KEY_SAMPLE_STEP] @ queries[:, :width].T
         queries[:, width] = sampled_scores.amax(dim=0) + SHIFT_PAST_SAMPLE
         first, second = packed(keys, QUERY_BLOCK), packed(values.T, QUERY_BLOCK)
-        sums = torch.cat([linear(linear(block, first, sigmoid=True), second) for block in queries.split(QUERY_BLOCK)])
+        for rows in spans_of(tokens, QUERY_BLOCK):
+            sums[rows] = linear(linear(queries[rows], first, sigmoid=True), second)
         totals = sums[:, width]
         torch.div(sums[:, :width], totals[:, None], out=result[item, head])
         # A key far above all the sampled ones spoils its row, which is done again the careful way.
@@ -116,3 +117,9 @@ def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             again = F.scaled_dot_product_attention(q[None, None, spoilt], k[None, None], v[None, None])
             result[item, head, spoilt] = again[0, 0]
     return result
+
+
+def spans_of(count: int, size: int) -> list[slice]:
+    """Cut `count` rows into spans of that size. A few left over, as the class token is, join the last."""
+    starts = range(0, max(1, count - size // 8), size)
+    return [slice(start, stop) for start, stop in itertools.pairwise([*starts, count])]

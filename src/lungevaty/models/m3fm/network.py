@@ -95,9 +95,7 @@ class M3fm(Network):
 
     def forward(self, image_tokens: Tensor, question: Tensor, text: Tensor) -> LungOutput:
         x = torch.cat([question, self.registers, self.from_image(image_tokens).float(), text], dim=1)
-        *blocks, last = self.task_encoder.blocks
-        for block in blocks:
-            x = block(x)
+        x, last = self.task_encoder.through_blocks(x, stop=-1), self.task_encoder.blocks[-1]
         # Only the question's token goes on from here. That costs next to nothing, so it keeps float32.
         with torch.autocast(x.device.type, enabled=False):
             token, attention = last.first_token(x[0])  # type: ignore[operator]

@@ -13,10 +13,10 @@ import numpy as np
 
 from lungevaty.core.options import SegmenterName
 from lungevaty.core.scan import Scan
-from lungevaty.hardware.device import pick_device, pick_dtype
 from lungevaty.imaging.reading import read_scan
 from lungevaty.imaging.regrid import regrid
-from lungevaty.segmentation.lungmask_network import load_unet
+from lungevaty.segmentation.interface import SegmenterSettings
+from lungevaty.segmentation.lungmask_network import Unet
 from lungevaty.segmentation.lungmask_search import search
 from lungevaty.segmentation.lungmask_slices import Slices
 from lungevaty.segmentation.torso import find_torso
@@ -31,13 +31,12 @@ def main() -> None:
     parser.add_argument("unet", type=Path)
     parser.add_argument("scans", type=Path, nargs="+")
     parser.add_argument("--noise", type=float, default=0, help="the standard deviation of noise to add, in HU")
-    given, device = parser.parse_args(), pick_device()
-    dtype = pick_dtype("auto", device)
-    unet, rows = load_unet(SegmenterName.LUNGMASK, given.unet, device, dtype), []
+    given, rows = parser.parse_args(), []
+    unet = Unet(SegmenterSettings(SegmenterName.LUNGMASK, given.unet))
     for path in given.scans:
         volume = read_scan(Scan("", path))
         volume = with_noise(volume, given.noise) if given.noise else volume
-        slices = Slices(volume, unet, device, dtype)
+        slices = Slices(volume, unet)
         found = search(slices.section, find_torso(volume), slices.grid, np.arange(3, dtype=np.uint8), rough=False)
         count, whole = len(slices.done), slices.every_slice()
         if found is None:

@@ -22,7 +22,8 @@ from lungevaty.core.volume import Volume
 from lungevaty.hardware.device import dtype_name, pick_device, pick_dtype
 from lungevaty.imaging.reading import read_scan
 from lungevaty.imaging.regrid import regrid
-from lungevaty.segmentation.lungmask_network import import_lungmask, load_unet
+from lungevaty.segmentation.interface import SegmenterSettings
+from lungevaty.segmentation.lungmask_network import Unet, import_lungmask
 from lungevaty.segmentation.lungmask_slices import Slices
 
 sys.path.append(str(Path(__file__).parents[1]))  # to measure with the same tools as the tests
@@ -43,14 +44,15 @@ def main() -> None:
         weights = Path(scratch) / "seeded.pth"
         torch.save(lung_finding_unet().state_dict(), weights)
         stock = import_lungmask().LMInferer(modelpath=str(weights), tqdm_disable=True)
-        unet = load_unet(SegmenterName.LUNGMASK, weights, device, dtype)
+        unet = Unet(SegmenterSettings(SegmenterName.LUNGMASK, weights))
+        unet(np.zeros((1, 256, 256)))  # which loads it
 
     def slab(slices: int, step_mm: float) -> Volume:
         grid = volume.grid.subgrid((slices, *volume.grid.shape[1:]), (FIRST_SLICE, 0, 0), (step_mm / 2.5, 1, 1))
         return Volume(regrid(volume.hu, volume.grid, grid, order=1).round().astype(np.int16), grid)
 
     def every_slice(scan: Volume) -> np.ndarray:
-        slices = Slices(scan, unet, device, dtype)
+        slices = Slices(scan, unet)
         return regrid(slices.every_slice(), slices.grid, scan.grid, order=0, extend=True)
 
     stock.apply(slab(1, 2.5).hu), every_slice(slab(1, 2.5))  # warm both up

@@ -23,7 +23,8 @@ from lungevaty.core.options import SegmenterName
 from lungevaty.core.scan import Scan
 from lungevaty.hardware.device import dtype_name, pick_dtype
 from lungevaty.imaging.reading import read_scan
-from lungevaty.segmentation.lungmask_network import load_unet
+from lungevaty.segmentation.interface import SegmenterSettings
+from lungevaty.segmentation.lungmask_network import Unet
 from lungevaty.segmentation.lungmask_search import search
 from lungevaty.segmentation.lungmask_slices import Slices
 from lungevaty.segmentation.torso import find_torso
@@ -42,11 +43,10 @@ def matrix_flops(dtype: torch.dtype) -> float:
 
 def write_unet(given: Path | None, series: Path, path: Path) -> int:
     """Write full-size weights, and return how many of the scan's slices the search runs with them."""
-    volume, cpu = read_scan(Scan("", series)), torch.device("cpu")
+    volume = read_scan(Scan("", series))
     state = torch.load(given, "cpu", weights_only=True) if given else train_unet([volume], TRAINING_STEPS).state_dict()
     torch.save(at_full_size(state), path)
-    dtype = pick_dtype("auto", cpu)
-    slices = Slices(volume, load_unet(SegmenterName.LUNGMASK, path, cpu, dtype), cpu, dtype)
+    slices = Slices(volume, Unet(SegmenterSettings(SegmenterName.LUNGMASK, path, "cpu")))
     search(slices.section, find_torso(volume), slices.grid, np.arange(3, dtype=np.uint8), rough=False)
     return len(slices.done)
 

@@ -1,12 +1,14 @@
 import os
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
+import psutil
 import pytest
 
+from lungevaty.batch.machine_faults import MachineError
 from lungevaty.batch.pipeline import Step, start_pipeline
 from lungevaty.batch.runner import LocalRunner, in_this_process, open_runner
 from lungevaty.batch.tasks import Task
@@ -14,6 +16,8 @@ from lungevaty.batch.worker_pool import WorkerLostError, WorkerPool
 from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.hardware.capacity import WORKER_NUMBER_VARIABLE, local_devices, own_device
+from lungevaty.hardware.shared_gpu import call_on_gpu
+from tests.support.batches import wait_for
 
 
 def tasks(count):
@@ -74,6 +78,37 @@ def test_workers_take_the_gpus_in_turn(monkeypatch):
         monkeypatch.setenv(WORKER_NUMBER_VARIABLE, str(number))
         devices.append(own_device("auto"))
     assert devices == ["cuda:0", "cuda:1", "cuda:2", "cuda:0", "cuda:1"]
+
+
+def on_gpu(device, call, *arguments):
+    return partial(call_on_gpu, device, partial(call, *arguments))
+
+
+def test_workers_share_one_process_for_each_gpu_which_ends_with_the_pool():
+    assert call_on_gpu("cuda:0", os.getpid) == os.getpid()
+    with WorkerPool(2) as pool:
+        futures = [pool.submit(on_gpu(f"cuda:{number // 4}", os.getpid)) for number in range(8)]
+        (first,), (second,) = ({future.result() for future in half} for half in (futures[:4], futures[4:]))
+        assert len({first, second, os.getpid(), pool.submit(os.getpid).result()}) == 4
+    assert not any(map(psutil.pid_exists, [first, second]))
+
+
+def test_a_gpu_process_that_dies_is_the_machines_fault_and_is_replaced():
+    with WorkerPool(1) as pool:
+        with pytest.raises(ZeroDivisionError):
+            pool.submit(on_gpu("cuda:0", divmod, 1, 0)).result()
+        with pytest.raises(MachineError, match="exit status 7"):
+            pool.submit(on_gpu("cuda:0", os._exit, 7)).result()
+        assert pool.submit(on_gpu("cuda:0", abs, -1)).result() == 1
+
+
+def test_stopping_a_pool_does_not_wait_for_its_gpu(tmp_path):
+    with WorkerPool(1) as pool:
+        busy = f"import time; open({str(tmp_path / 'busy')!r}, 'w').close(); time.sleep(600)"
+        future = pool.submit(on_gpu("cuda:0", exec, busy))
+        wait_for((tmp_path / "busy").exists)
+    with pytest.raises(CancelledError):
+        future.result()
 
 
 def test_the_network_step_runs_on_every_gpu_at_once(monkeypatch):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from lungevaty.batch.worker_pool import WorkerPool
 from lungevaty.core.errors import InputError, ModelError, ScanRefusedError
 from lungevaty.core.geometry import bounding_box
 from lungevaty.core.options import MaskScheme, Precision, SegmenterName
@@ -15,13 +16,13 @@ from lungevaty.core.reasons import Reason
 from lungevaty.demo.phantom import make_phantom
 from lungevaty.imaging.regrid import regrid
 from lungevaty.segmentation.interface import MaskDetail
-from lungevaty.segmentation.lungmask_network import import_lungmask, load_unet
+from lungevaty.segmentation.lungmask_network import Unet, import_lungmask, load_unet
 from lungevaty.segmentation.lungmask_slices import Slices
 from lungevaty.segmentation.lungmask_weights import LUNGMASK_WEIGHTS
 from lungevaty.segmentation.segmenter import SegmenterSettings, ensure_weights, find_lungs, segmenter_settings
 from tests.support.bfloat16 import bfloat16_products
 from tests.support.lungs import cut, dice, worst_face_mm
-from tests.support.unet import lung_finding_unet, seeded_unet
+from tests.support.unet import as_if_on_a_gpu, lung_finding_unet, seeded_unet
 
 CPU = torch.device("cpu")
 
@@ -49,9 +50,9 @@ def settings(tmp_path):
     return SegmenterSettings(SegmenterName.LUNGMASK, tmp_path / "r231.pth", "cpu", Precision.FLOAT32)
 
 
-def slices_run(settings, volume, dtype=torch.float32):
+def slices_run(settings, volume):
     """Return the labels of every slice, and how many went through the U-Net."""
-    slices = Slices(volume, load_unet(settings.name, settings.weights, CPU, dtype), CPU, dtype)
+    slices = Slices(volume, Unet(settings))
     return regrid(slices.every_slice(), slices.grid, volume.grid, order=0, extend=True), len(slices.done)
 
 
@@ -103,11 +104,21 @@ def test_the_search_still_refuses_lungs_that_are_cut_off(phantom, settings, deta
     assert refusal.value.reason is Reason.LUNGS_CUT_OFF
 
 
-def test_bfloat16_gives_the_same_mask(phantom, settings):
+def test_bfloat16_gives_the_same_mask(phantom, settings, monkeypatch):
     volume = cut(phantom.volume, np.s_[12:16, :, :])
-    with bfloat16_products(CPU):
-        rounded, _ = slices_run(settings, volume, torch.bfloat16)
+    with bfloat16_products(CPU), monkeypatch.context() as patch:
+        patch.setattr("lungevaty.segmentation.lungmask_network._dtype", lambda *_: torch.bfloat16)
+        rounded, _ = slices_run(settings, volume)
     assert dice(rounded, slices_run(settings, volume)[0]) > 0.99
+
+
+def test_workers_share_one_copy_on_a_gpu(phantom, settings):
+    volumes = [cut(phantom.volume, np.s_[start : start + 3, :, :]) for start in (10, 16)]
+    with WorkerPool(2) as pool:
+        results = list(pool.map(as_if_on_a_gpu, volumes, [settings] * 2))
+    for volume, (labels, own_copies) in zip(volumes, results, strict=True):
+        assert own_copies == 0
+        assert dice(labels, slices_run(settings, volume)[0]) > 0.9999
 
 
 def test_most_slices_beyond_the_lungs_are_not_run(phantom, settings):

@@ -7,7 +7,8 @@ from torch import nn
 from lungevaty.core.geometry import bounding_box
 from lungevaty.imaging.resampling import sample_nearest
 from lungevaty.models.lungevaty.recipe import Recipe
-from lungevaty.segmentation.lungmask_network import import_lungmask
+from lungevaty.segmentation.lungmask_network import Unet, import_lungmask, load_unet
+from lungevaty.segmentation.lungmask_slices import Slices
 
 
 def recipe_box(labels, grid):
@@ -76,3 +77,10 @@ def _wire(block, position, channel, sources, kernel, bias):
     convolution.weight[channel], convolution.bias[channel] = 0, bias
     convolution.weight[channel, sources] = kernel
     norm.weight[channel], norm.bias[channel], norm.running_mean[channel], norm.running_var[channel] = 1, 0, 0, 1
+
+
+def as_if_on_a_gpu(volume, settings):
+    """In a worker, return the labels of every slice, and how many U-Nets that worker has loaded."""
+    unet = Unet(settings)
+    unet.on_gpu = True
+    return Slices(volume, unet).every_slice(), load_unet.cache_info().currsize

@@ -16,10 +16,10 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from lungevaty.batch.machine_faults import MachineError, is_machine_fault
-from lungevaty.batch.worker import THREADS_VARIABLE
+from lungevaty.batch.worker import THREADS_VARIABLE, GpuCall, Outcome, run_pickled, send
 from lungevaty.hardware.capacity import WORKER_NUMBER_VARIABLE, usable_cores
 
 Result = TypeVar("Result")
@@ -40,12 +40,14 @@ class WorkerPool(Executor):
 
     def __init__(self, size: int, time_limit_s: float = TIME_LIMIT_S, *, blames_calls: bool = True) -> None:
         self._lost = WorkerLostError if blames_calls else MachineError
-        self._workers = [_Worker(number, time_limit_s) for number in range(size)]
+        self._workers = [_Worker(number, time_limit_s, self._call_on_gpu) for number in range(size)]
         self.expected_calls = size  # at once; those calls share the cores, so one call alone has them all
         self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()  # last in, first out: the warmest goes first
         for worker in reversed(self._workers):
             self._idle.put(worker)
         self._threads = ThreadPoolExecutor(size)
+        self._gpus: dict[str, WorkerPool] = {}
+        self._gpus_lock, self._is_shut_down = threading.Lock(), False
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         return self._threads.submit(self._call, partial(fn, *args, **kwargs))
@@ -55,6 +57,10 @@ class WorkerPool(Executor):
         self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self._workers:
             worker.retire()
+        with self._gpus_lock:
+            self._is_shut_down = True
+        for gpu in self._gpus.values():
+            gpu.shutdown()
         self._threads.shutdown()
         for worker in self._workers:
             worker.stop()
@@ -76,6 +82,17 @@ class WorkerPool(Executor):
         finally:
             self._idle.put(worker)
 
+    def _call_on_gpu(self, asked: GpuCall) -> Outcome:
+        """Each GPU gets one further process, which does what every worker has for it."""
+        with self._gpus_lock:
+            if self._is_shut_down:
+                raise CancelledError
+            if asked.device not in self._gpus:
+                self._gpus[asked.device] = WorkerPool(1, blames_calls=False)
+            future = self._gpus[asked.device].submit(run_pickled, asked.pickled_call)
+        error = future.exception()
+        return (None, error) if isinstance(error, Exception) else (future.result(), None)
+
 
 class _WorkerDiedError(Exception):
     def __init__(self, status: int) -> None:
@@ -88,8 +105,8 @@ class _WorkerHungError(Exception):
 
 
 class _Worker:
-    def __init__(self, number: int, time_limit_s: float) -> None:
-        self._number, self._time_limit_s = number, time_limit_s
+    def __init__(self, number: int, time_limit_s: float, call_on_gpu: Callable[[GpuCall], Outcome]) -> None:
+        self._number, self._time_limit_s, self._call_on_gpu = number, time_limit_s, call_on_gpu
         self._process: subprocess.Popen[bytes] | None = None
         self._retired = False
         self._starting = threading.Lock()
@@ -105,11 +122,10 @@ class _Worker:
             assert process
         try:
             # Pickled twice, so that the worker can report a call that it cannot import.
-            pickle.dump(
-                (pickle.dumps(call, pickle.HIGHEST_PROTOCOL), None if chosen_by_user else threads), self._channel
-            )
-            self._channel.flush()
-            result, error = pickle.load(self._channel)
+            send(self._channel, (pickle.dumps(call, pickle.HIGHEST_PROTOCOL), None if chosen_by_user else threads))
+            while isinstance(answer := pickle.load(self._channel), GpuCall):
+                send(self._channel, self._call_on_gpu(answer))
+            result, error = answer
         except TimeoutError:
             self.stop()
             raise _WorkerHungError(f"It was not finished after {self._time_limit_s:g} seconds.") from None
@@ -152,9 +168,9 @@ class _Worker:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             ours.settimeout(self._time_limit_s)
-            self._channel = ours.makefile("rwb")  # keeps our end open until it is closed itself
+            self._channel = cast(BinaryIO, ours.makefile("rwb"))  # keeps our end open until it is closed itself
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "lungevaty.batch.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-c", f"from lungevaty.batch.worker import serve; serve({theirs.fileno()})"],
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 env=environment,

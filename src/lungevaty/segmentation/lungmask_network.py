@@ -7,19 +7,55 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from lungevaty.core.anatomy import Lobe, Side
 from lungevaty.core.errors import ModelError
 from lungevaty.core.options import SegmenterName
+from lungevaty.hardware.capacity import own_device
+from lungevaty.hardware.device import pick_device, pick_dtype
+from lungevaty.hardware.shared_gpu import call_on_gpu
 from lungevaty.layers.winograd import use_winograd
+from lungevaty.segmentation.interface import SegmenterSettings
 from lungevaty.segmentation.lungmask_weights import weights_file
 
 _MODEL_AND_LABELS = {
     SegmenterName.LUNGMASK: ("R231", len(Side)),
     SegmenterName.LUNGMASK_LOBES: ("LTRCLobes", len(Lobe)),
 }
+_WINDOW_HU = (-1024, 600)
+_BATCH_ON_GPU = 8
+
+
+class Unet:
+    """Labels slices on this worker's device. On a GPU, workers share one copy of the network."""
+
+    def __init__(self, settings: SegmenterSettings) -> None:
+        self._settings, self._device = settings, pick_device(own_device(settings.device))
+        self.on_gpu = self._device.type != "cpu"
+
+    @property
+    def batch(self) -> int:
+        return _BATCH_ON_GPU if self.on_gpu else 1
+
+    def __call__(self, hu: NDArray[Any]) -> NDArray[np.uint8]:
+        """Map (slices, 256, 256) to as many labels."""
+        call = functools.partial(self._labels, hu)
+        return call_on_gpu(str(self._device), call) if self.on_gpu else call()
+
+    def _labels(self, hu: NDArray[Any]) -> NDArray[np.uint8]:
+        (low, high), device, settings = _WINDOW_HU, self._device, self._settings
+        dtype = _dtype(settings.precision, device)
+        network = load_unet(settings.name, settings.weights, device, dtype)
+        images = (torch.from_numpy(hu)[:, None].to(device, torch.float32) - low) / (high - low)
+        with torch.inference_mode():
+            return network(images.to(dtype)).max(dim=1).indices.byte().cpu().numpy()
+
+
+_dtype = functools.cache(pick_dtype)  # which may warn
 
 
 def import_lungmask() -> ModuleType:
@@ -65,6 +101,8 @@ def _tuned(unet: Any, device: torch.device, dtype: torch.dtype) -> nn.Module:
     for layer in unet.modules():
         if isinstance(layer, nn.ReLU):
             layer.inplace = True
+        elif isinstance(layer, nn.Conv2d):
+            layer.to(dtype)
     unet.to(device, memory_format=torch.channels_last)
     if device.type == "cpu" and dtype == torch.float32:
         use_winograd(unet)

@@ -7,8 +7,6 @@ import numpy as np
 from lungevaty.core.anatomy import Lobe, Side
 from lungevaty.core.options import MaskScheme, SegmenterName
 from lungevaty.core.volume import LungMask, Volume
-from lungevaty.hardware.allocator import reusing_memory
-from lungevaty.hardware.capacity import own_device
 from lungevaty.imaging.regrid import regrid
 from lungevaty.segmentation.checks import check_lungs
 from lungevaty.segmentation.interface import MaskDetail, Segmenter, SegmenterSettings
@@ -30,21 +28,17 @@ class LungmaskSegmenter(Segmenter):
 
     def find_lungs(self, volume: Volume) -> LungMask:
         # These import torch, which a process that only hands out scans does without.
-        from lungevaty.hardware.device import pick_device, pick_dtype
-        from lungevaty.segmentation.lungmask_network import load_unet
+        from lungevaty.segmentation.lungmask_network import Unet
         from lungevaty.segmentation.lungmask_search import search
         from lungevaty.segmentation.lungmask_slices import Slices
 
         settings, torso = self.settings, find_torso(volume)
         scheme, sides = _SCHEME_AND_SIDES[settings.name]
-        device = pick_device(own_device(settings.device))
-        dtype = pick_dtype(settings.precision, device)
-        slices, labels = Slices(volume, load_unet(settings.name, settings.weights, device, dtype), device, dtype), None
-        with reusing_memory():
-            # Where one lung ends towards the other is the U-Net's own choice, which the air does not foretell.
-            if settings.detail in (MaskDetail.ROUGH, MaskDetail.BOX):
-                labels = search(slices.section, torso, slices.grid, sides, rough=settings.detail is MaskDetail.ROUGH)
-            if labels is None:
-                labels = slices.every_slice()
+        slices, labels = Slices(volume, Unet(settings)), None
+        # Where one lung ends towards the other is the U-Net's own choice, which the air does not foretell.
+        if settings.detail in (MaskDetail.ROUGH, MaskDetail.BOX):
+            labels = search(slices.section, torso, slices.grid, sides, rough=settings.detail is MaskDetail.ROUGH)
+        if labels is None:
+            labels = slices.every_slice()
         labels = regrid(labels, slices.grid, volume.grid, order=0, extend=True)
         return LungMask(labels, scheme, check_lungs(regrid(labels, volume.grid, torso.grid, order=0), scheme, torso))

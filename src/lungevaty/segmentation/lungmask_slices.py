@@ -3,29 +3,25 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from lungevaty.core.geometry import bounding_box
 from lungevaty.core.volume import Volume
 from lungevaty.imaging.regrid import regrid
-from lungevaty.segmentation.lungmask_network import import_lungmask
+from lungevaty.segmentation.lungmask_network import Unet, import_lungmask
 from lungevaty.segmentation.lungmask_sections import Section
 from lungevaty.segmentation.morphology import dilate
 
 _SIDE = 256  # the U-Net sees each slice's body at this size
-_WINDOW_HU = (-1024, 600)
 _STEP_MM = 2.5  # that of the published recipe
 _PROBE_MM = 30.0  # less than any lobe's height
-_BATCH_ON_CPU, _BATCH_ELSEWHERE = 2, 8
 
 
 class Slices:
     """The U-Net's labels for a scan's slices, each run when first asked for. Thin slices are taken every 2.5 mm."""
 
-    def __init__(self, volume: Volume, unet: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-        self._volume, self._unet, self._device, self._dtype = volume, unet, device, dtype
+    def __init__(self, volume: Volume, unet: Unet) -> None:
+        self._volume, self._unet = volume, unet
         self._step = max(1.0, _STEP_MM / volume.grid.spacing_mm[0])
         slices, rows, columns = volume.grid.shape
         self.grid = volume.grid.subgrid((round((slices - 1) / self._step) + 1, rows, columns), 0.0, (self._step, 1, 1))
@@ -58,16 +54,11 @@ class Slices:
         return labels
 
     def _run(self, indices: Sequence[int]) -> None:
-        (low, high), device, (_, rows, columns) = _WINDOW_HU, self._device, self.grid.shape
-        pending = [index for index in indices if index not in self.done]
-        size = _BATCH_ON_CPU if device.type == "cpu" else _BATCH_ELSEWHERE
-        for start in range(0, len(pending), size):
-            batch = pending[start : start + size]
+        pending, (_, rows, columns) = [index for index in indices if index not in self.done], self.grid.shape
+        for start in range(0, len(pending), self._unet.batch):
+            batch = pending[start : start + self._unet.batch]
             grids = (self.grid.subgrid((1, rows, columns), (index, 0, 0)) for index in batch)
             hu = np.concatenate([regrid(self._volume.hu, self._volume.grid, g, order=0, extend=True) for g in grids])
             squares, bodies = import_lungmask().utils.preprocess(hu, resolution=[_SIDE, _SIDE])
-            images = (torch.from_numpy(squares)[:, None].to(device, torch.float32) - low) / (high - low)
-            with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, self._dtype == torch.bfloat16):
-                labels = self._unet(images).max(dim=1).indices.byte().cpu().numpy()
-            for index, values, body in zip(batch, labels, bodies, strict=True):
+            for index, values, body in zip(batch, self._unet(squares), bodies, strict=True):
                 self.done[index] = Section(values, tuple(body), (rows, columns))

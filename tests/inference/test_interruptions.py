@@ -10,7 +10,9 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+import torch
 
+from lungevaty.batch.cluster import connect
 from lungevaty.batch.preprocess import preprocess
 from lungevaty.core.errors import InputError
 from lungevaty.core.reasons import Reason
@@ -110,11 +112,12 @@ def test_a_full_disk_keeps_what_was_finished(run, batch, tmp_path, monkeypatch):
     assert batch.finish(out).skipped == 3
 
 
-@pytest.mark.slow
-def test_a_dask_cluster_with_a_killed_worker_gives_the_same_table(batch, faults, tmp_path):
+@pytest.fixture
+def cluster(faults, tmp_path):
+    """A Dask scheduler on loopback, with its `address` and a way to `add_worker`."""
     address_file = tmp_path / "scheduler.json"
     on_loopback = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-    with ExitStack() as stack, ThreadPoolExecutor(1) as thread:
+    with ExitStack() as stack:
 
         def dask(name, *arguments):
             log = tmp_path / f"{name}.log"
@@ -122,12 +125,26 @@ def test_a_dask_cluster_with_a_killed_worker_gives_the_same_table(batch, faults,
                 running("dask", *arguments, *on_loopback, log=log, environment=faults.environment)
             )
 
+        def add_worker(name, *options):
+            worker = dask(name, "worker", address, *options, "--local-directory", tmp_path)
+            wait_for(lambda: "Registered to" in (tmp_path / f"{name}.log").read_text())
+            return worker
+
         dask("scheduler", "scheduler", "--port", 0, "--scheduler-file", address_file)
         address = json.loads(wait_for(lambda: address_file.exists() and address_file.read_text()))["address"]
-        one_thread = "--nthreads", 1, "--no-nanny", "--local-directory", tmp_path
-        workers = {worker.pid for worker in (dask(name, "worker", address, *one_thread) for name in "ab")}
-        wait_for(lambda: all("Registered to" in (tmp_path / f"{name}.log").read_text() for name in "ab"))
+        yield SimpleNamespace(address=address, add_worker=add_worker)
 
+
+def test_dask_s_nanny_does_not_hold_the_network_to_one_core(cluster):
+    cluster.add_worker("a", "--nthreads", 2, "--nanny")
+    with connect(cluster.address) as runner:
+        assert runner.call(torch.get_num_threads) == 2
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_with_a_killed_worker_gives_the_same_table(batch, faults, cluster, tmp_path):
+    address, workers = cluster.address, {cluster.add_worker(name, "--nthreads", 1, "--no-nanny").pid for name in "ab"}
+    with ThreadPoolExecutor(1) as thread:
         faults.arm("hang", "scan-4")
         run = thread.submit(batch.finish, tmp_path / "out", scheduler=address)
         reader = faults.hanging_worker()

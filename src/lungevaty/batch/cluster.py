@@ -49,7 +49,7 @@ class ClusterRunner:
         yield from start_pipeline([stage], tasks, MOST_SUBMITTED)  # a generator, so nothing starts until asked
 
     def call(self, function: Callable[[], Result]) -> Result:
-        return self._executor.submit(function).result()
+        return self._executor.submit(_with_all_threads, function).result()
 
 
 def run_steps(steps: Sequence[Step], value: Any) -> Any:
@@ -57,8 +57,18 @@ def run_steps(steps: Sequence[Step], value: Any) -> Any:
     with _opening_pool:
         pool = _worker_pool()
     for step in steps:
-        value = pool.submit(step.work, value).result() if step.isolated else step.work(value)
+        value = pool.submit(step.work, value).result() if step.isolated else _with_all_threads(step.work, value)
     return value
+
+
+def _with_all_threads(work: Callable[..., Result], *arguments: Any) -> Result:
+    """Dask's nanny holds PyTorch to one core, since it expects a task on each. The network takes one at a time."""
+    import torch
+    from distributed import get_worker
+
+    if (worker := get_worker()).nanny:
+        torch.set_num_threads(worker.state.nthreads)
+    return work(*arguments)
 
 
 _opening_pool = threading.Lock()

@@ -1,4 +1,4 @@
-"""A simulated screening cohort with known truth: do the intervals cover it, and does calibration find it?
+"""A simulated screening cohort with known truth: do the intervals cover it?
 
 Deaths compete, and are commoner among those at high risk of cancer. A run takes about six minutes of one core.
 
@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import auc, average_precision_score, precision_recall_curve, roc_auc_score
 
 from lungevaty.core.options import Convention
-from lungevaty.metrics.calibrating import calibration_for
 from lungevaty.metrics.follow_up import Floats, FollowUp, Forecast, Integers
 from lungevaty.metrics.measures import Settings, measure
 
@@ -116,20 +115,12 @@ def coverage(
     return {key: count / replicates for key, count in covered.items()}
 
 
-def calibrated_over_true(scans: int) -> Floats:
-    """Fit on one censored cohort. Return mean risk over true incidence in another, year by year."""
-    fitted, other = simulate(round(scans / 2.87), 1, YEARLY_MORTALITY), simulate(300_000, 2, YEARLY_MORTALITY)
-    risks = calibration_for(fitted.forecast.scores, fitted.follow_up).risks(other.forecast.scores)
-    return risks.mean(axis=0) / (other.cancer_days[:, None] <= 365 * YEARS).mean(axis=0)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=1000)
     parser.add_argument("--resamples", type=int, default=1000)
     parser.add_argument("--patients", type=int, default=2200)
     options = parser.parse_args()
-    print("Mean calibrated risk over true incidence, years 1 to 6:", calibrated_over_true(60_000).round(3))
     for convention in Convention:
         shares = coverage(convention, options.replicates, options.resamples, options.patients, 1_000_000)
         print(f"\nCoverage of the 95% intervals by year, {convention} convention")

@@ -51,8 +51,14 @@ def _options(
     pass
 
 
+def _skip_last_collection() -> None:
+    """Collecting torch's modules one by one would hold up the exit. Triton reports whatever is left as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: list[str] | None = None) -> None:
-    atexit.register(gc.freeze)  # collecting torch's modules one by one would hold up the exit
+    atexit.register(_skip_last_collection)
     try:
         app(arguments, prog_name="lungevaty")
     except (LungEvatyError, OSError) as error:

@@ -134,9 +134,17 @@ def _hub() -> Any:
     return huggingface_hub
 
 
-def _has_hash(path: Path, sha256: str) -> bool:
+def file_sha256(path: Path) -> str:
+    """The chunks are large, because each waits its turn beside a thread that is importing torch."""
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return not sha256 or hashlib.file_digest(file, "sha256").hexdigest().startswith(sha256)
+        while chunk := file.read(16 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _has_hash(path: Path, sha256: str) -> bool:
+    return not sha256 or file_sha256(path).startswith(sha256)
 
 
 def _cause(error: BaseException) -> str:

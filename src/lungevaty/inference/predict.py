@@ -88,8 +88,8 @@ def predict(
         Step(scorer.score, isolated=False),
         Step(partial(write_outputs, out, outputs), isolated=report or attention),
     ]
-    if not scheduler:  # this takes a second, for which the process would otherwise only wait on its first worker
-        threading.Thread(target=importlib.import_module, args=["torch"]).start()
+    if not scheduler:
+        threading.Thread(target=_import_libraries).start()
 
     with open_runner(None, workers, scheduler, device) as runner:
         scans, ruled_out = _scans_to_score(inputs, out, mask, MaskScheme(mask_scheme), runner.pool)
@@ -129,6 +129,12 @@ def predict(
         if row["status"] == "refused"
     )
     return PredictionSummary(len(scans) - len(refusals), refusals, len(tasks) - len(plan.to_score), table)
+
+
+def _import_libraries() -> None:
+    """They take over a second, for which the process would otherwise only wait on its first worker."""
+    for library in "torch", "pandas":
+        importlib.import_module(library)
 
 
 def _scans_to_score(

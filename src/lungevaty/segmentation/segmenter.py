@@ -1,10 +1,10 @@
 """The one way in to every segmenter. A new one is a subclass of Segmenter, and a line in SEGMENTERS."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
 
+from lungevaty.core.downloads import file_sha256
 from lungevaty.core.errors import InputError
 from lungevaty.core.options import MaskScheme, Precision, SegmenterName
 from lungevaty.core.scan import Scan
@@ -74,8 +74,7 @@ def segmenter_identity(settings: SegmenterSettings) -> str:
     if settings.weights is None:
         return settings.name.value
     ensure_weights(settings)
-    with settings.weights.open("rb") as weights:
-        return f"{settings.name} {hashlib.file_digest(weights, 'sha256').hexdigest()[:16]}"
+    return f"{settings.name} {file_sha256(settings.weights)[:16]}"
 
 
 def segmenter_revision(settings: SegmenterSettings) -> int:

@@ -15,6 +15,7 @@ from lungevaty.demo.cohort import SPACING_MM
 from lungevaty.demo.phantom import Nodule, make_phantom
 from lungevaty.imaging.regrid import regrid
 from lungevaty.segmentation.checks import check_lungs
+from lungevaty.segmentation.morphology import dilate
 from lungevaty.segmentation.segmenter import MaskDetail, SegmenterSettings, find_lungs
 from lungevaty.segmentation.torso import find_torso
 from tests.support.lungs import (
@@ -170,6 +171,20 @@ def test_airless_lung_that_hides_a_face_is_refused_but_a_mask_that_holds_it_is_n
     assert "--segmenter lungmask" in refused.message
     torso = find_torso(volume)
     assert check_lungs(regrid(SIDES, GRID, torso.grid, order=0), MaskScheme.LUNGS, torso) == ()
+
+
+@pytest.mark.parametrize(("airless", "is_refused"), [(LUNGS, True), (SIDES == Side.LEFT, False), (False, False)])
+def test_airless_apices_are_refused_but_one_clear_apex_fixes_the_top(airless, is_refused):
+    ribs = dilate(LUNGS, (3, 0, 0)) & ~dilate(LUNGS, (1, 0, 0)) & (SUPERIOR_MM > APEX_MM - 40)
+    volume = painted(painted(VOLUME, ribs, 500), airless & (SUPERIOR_MM > APEX_MM - 35), 30)
+    if is_refused:
+        assert refusal(volume).message.startswith("Neither lung holds air at its apex")
+    else:
+        assert worst_face_mm(found(volume).labels, LUNGS, GRID) <= 5
+
+
+def test_coarse_pixels_do_not_put_the_lungs_at_the_edge():
+    assert found(make_phantom(1, spacing_mm=(5.0, 7.0, 7.0)).volume).warnings == ()
 
 
 def test_a_model_that_does_not_crop_is_given_airless_lungs():

@@ -12,6 +12,7 @@ from lungevaty.core.scan import Scan
 from lungevaty.imaging.reading import read_scan
 from lungevaty.imaging.regrid import regrid
 from lungevaty.segmentation.checks import check_lungs
+from lungevaty.segmentation.morphology import dilate
 from lungevaty.segmentation.segmenter import SegmenterSettings, find_lungs
 from lungevaty.segmentation.torso import find_torso
 from lungevaty.segmentation.user_mask import read_lung_mask
@@ -103,3 +104,15 @@ def test_one_consolidated_lower_lobe_is_refused(with_reference, side):
     volume, reference = with_reference("lidc-0001")
     with pytest.raises(ScanRefusedError, match=r"lung holds no air at the back of its base.*lungmask"):
         find_lungs(painted(volume, lower_lobes(reference) & (reference == side), 30), SegmenterSettings())
+
+
+@pytest.mark.parametrize("slope", [0, 0.8], ids=["apices", "upper lobes"])
+@pytest.mark.parametrize("name", ["lctsc-204", "lidc-0001"])
+def test_airless_tops_of_both_lungs_are_refused(with_reference, name, slope):
+    volume, reference = with_reference(name)
+    slices, rows, _ = bounding_box(reference)
+    below_mm = (slices.stop - np.arange(len(reference)))[:, None, None] * volume.grid.spacing_mm[0]
+    forwards_mm = (rows.stop - np.arange(reference.shape[1]))[:, None] * volume.grid.spacing_mm[1]
+    with_rim = dilate(reference > 0, (1, 3, 3)) & (volume.hu < 0) | (reference > 0)
+    with pytest.raises(ScanRefusedError, match=r"air at its apex.*lungmask"):
+        find_lungs(painted(volume, with_rim & (below_mm < 35 + slope * forwards_mm), 30), SegmenterSettings())

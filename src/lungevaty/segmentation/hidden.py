@@ -1,7 +1,8 @@
 """Whether airless lung hides part of the box from a segmenter that follows air.
 
 Consolidation, collapse and effusion settle at the back of the base, and look like the liver or the chest wall. A
-healthy lung ends there in a thin recess behind the diaphragm, against the ribs and well behind the vertebrae.
+healthy lung ends there in a thin recess behind the diaphragm, against the ribs and well behind the vertebrae. A
+healthy apex has fat or a rib close above it, where an airless one has a cap of solid tissue under the ribs.
 """
 
 import numpy as np
@@ -29,6 +30,12 @@ _BEFORE_RIBS_MM = 25.0  # or this close to the ribs
 _TIP_MM = 5.0
 _MAX_TIP_SHARE = 0.4  # of the lung's fullest slice; even a flat diaphragm leaves a ring
 
+_SOLID_HU = (-15, 130)  # denser than fat, and lighter than bone
+_APEX_MM = 30.0  # the part of the lungs, from their top down, over which a cap is looked for
+_PLEURA_MM = 5.0  # what lies closer to the air is blurred by it
+_CAP_MM = (15.0, 100.0)  # how far above the lungs' top a cap ends
+_MAX_CAP_MM2 = 1200.0  # muscles of the neck reach about half of this in a lean patient
+
 
 def check_not_hidden(labels: NDArray[np.uint8], torso: Torso) -> None:
     """Refuse right and left lungs whose air stops short of where their box should end."""
@@ -41,12 +48,34 @@ def check_not_hidden(labels: NDArray[np.uint8], torso: Torso) -> None:
     airless = [s for s in present if not (_tapers(lungs[s], torso) and _reaches_back(lungs[s], s, box, torso))]
     if airless:  # either lung may be the one that reaches lowest, so one clear base does not fix the box
         finding = "Neither lung holds air" if airless == present else f"The {airless[0].name.lower()} lung holds no air"
-        raise ScanRefusedError(
-            Reason.LUNGS_HIDDEN,
-            f"{finding} at the back of its base, as with consolidation, collapse or effusion. The built-in segmenter "
-            "follows air, so its crop could be too small. Use --segmenter lungmask, which includes airless lung, or "
-            "give a mask.",
-        )
+        raise _hidden(f"{finding} at the back of its base")
+    if _cap_mm2(labels, box, torso) > _MAX_CAP_MM2:  # the apices are nearly level, so one clear apex does fix it
+        raise _hidden("Neither lung holds air at its apex")
+
+
+def _hidden(finding: str) -> ScanRefusedError:
+    return ScanRefusedError(
+        Reason.LUNGS_HIDDEN,
+        f"{finding}, as with consolidation, collapse or effusion. The built-in segmenter follows air, so its crop "
+        "could be too small. Use --segmenter lungmask, which includes airless lung, or give a mask.",
+    )
+
+
+def _cap_mm2(labels: NDArray[np.uint8], box: Box, torso: Torso) -> float:
+    """Return the area over which solid tissue fills the way from the lungs up to a bone well above their top."""
+    from scipy import ndimage  # slow to import, and a process that only hands out scans never gets here
+
+    top = box[0].stop - 1
+    first = max(top - torso.steps(_APEX_MM)[0], 0)
+    region = slice(first, top + torso.steps(_CAP_MM[1])[0]), box[1], box[2]
+    hu, lungs = ndimage.uniform_filter(torso.hu[region], (1, 3, 3)), labels[region] > 0
+    surface = len(lungs) - 1 - lungs[::-1].argmax(axis=0)
+    above = np.arange(len(lungs))[:, None, None] > surface + round(_PLEURA_MM / torso.grid.spacing_mm[0])
+    not_solid = above & ((hu < _SOLID_HU[0]) | (hu > _SOLID_HU[1]))
+    end = not_solid.argmax(axis=0)  # 0, and so below the top, where there is no lung or no end
+    is_bone = np.take_along_axis(hu, end[None], axis=0)[0] > _SOLID_HU[1]
+    is_high = (first + end - top) * torso.grid.spacing_mm[0] > _CAP_MM[0]
+    return np.count_nonzero(is_bone & is_high) * torso.pixel_mm2
 
 
 def _tapers(lung: Mask, torso: Torso) -> bool:

@@ -37,7 +37,7 @@ def export_thin(folder, damaged):
         files[51].write_bytes(files[51].read_bytes()[:-500])
 
 
-@pytest.fixture(params=["preprocess"])
+@pytest.fixture(params=["predict", "preprocess"])
 def rerun(request, tmp_path):
     """rerun() gives whether the study in `in` was skipped, and its scores or its sample."""
     model, out = tiny_model_folder(tmp_path / "model"), tmp_path / "out"

@@ -31,7 +31,7 @@ from lungevaty.inference.steps import prepare
 from lungevaty.models.sources import ModelSource
 from lungevaty.segmentation.segmenter import ensure_weights, segmenter_identity
 from lungevaty.store.locks import exclusive_use
-from lungevaty.store.results import PredictionsFolder, as_table, pending_rows
+from lungevaty.store.results import PredictionsFolder
 from lungevaty.store.scan_outputs import Output, check_distinct_names
 from lungevaty.store.seen_patients import patients_seen_by
 from lungevaty.tables.prediction_rows import Row, result_row
@@ -95,8 +95,7 @@ def predict(
         scans, ruled_out = _scans_to_score(inputs, out, mask, MaskScheme(mask_scheme), runner.pool)
         if outputs:
             check_distinct_names(scan.scan_id for scan in scans)
-        if adaptation:  # a cell that cannot be read should stop the run now, and not after hours
-            patients.risks(adaptation, as_table(pending_rows(scans), calibrated=False), None)
+        patients.check_cells(adaptation, scans)
         tasks = make_tasks(scans, recipe, settings, out, _texts(patients, scorer, scans), runner.pool)
         with exclusive_use(out):
             folder = PredictionsFolder(out, patients_seen_by(scorer.paths), scorer.outline.segmenter)

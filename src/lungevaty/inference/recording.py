@@ -41,7 +41,8 @@ class Recorder:
                 raise ModelError(
                     f"The cluster's workers differ: {self.facts} and {scored_by}. If in precision, set it."
                 )
-            self.folder.record(task.fingerprint, row)
+            fallback_state = task.fallback_state_for(row.get("reason"), row.get("warnings", "").split(";"))
+            self.folder.record(task.fingerprint, row, fallback_state)
             if (start := time.monotonic()) >= table_due:
                 self.write_tables()
                 table_due = start + (time.monotonic() - start) / TABLE_SHARE_OF_TIME

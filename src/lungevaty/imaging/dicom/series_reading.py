@@ -18,7 +18,7 @@ from lungevaty.imaging.dicom.header import read_header
 from lungevaty.imaging.dicom.pixels import Slice, check_filled, check_not_garbled, check_not_interleaved, read_slices
 from lungevaty.imaging.dicom.stack import Stack
 from lungevaty.imaging.dicom.studies import Catalogue, Study
-from lungevaty.imaging.files import Obstacle, walk
+from lungevaty.imaging.files import Obstacle, fallback_places, walk
 from lungevaty.imaging.resampling import sample_axis
 
 NO_SCAN_MESSAGE = "It is not a volume file, and holds no DICOM image."
@@ -47,9 +47,8 @@ def chosen_in(study: Study) -> Choice:
 
 def fallback_stacks(scan: Scan, study: Study) -> Iterator[Stack]:
     """Yield the scan's next best series. They are not opened until then, and must be of the very same study."""
-    places = (os.path.normpath(os.path.join(str(scan.path), name)) for name in scan.fallbacks)
     with suppress(ScanRefusedError):
-        others = _only_study((file for place in places for file in walk(place, set())), "")
+        others = _only_study((file for place in fallback_places(scan) for file in walk(place, set())), "")
         if others.key == study.key:
             yield from choose([series for series in others.series if series.uid != scan.series_uid]).stacks
 

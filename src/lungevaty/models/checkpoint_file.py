@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from lungevaty.core.errors import ModelError
+from lungevaty.hardware.legacy_checkpoint import read_legacy_checkpoint
 
 _CHUNK_BYTES = 1 << 20
 
@@ -29,16 +30,14 @@ def read_state_dict(source: Path | IO[bytes], entry: str | None) -> dict[str, Te
 
 
 def _load(source: Path | IO[bytes], mapped: bool) -> Any:
-    zipped = zipfile.is_zipfile(source)  # files from before 2020, Kinetics' r3d_18 among them, are not
-    unknown = []
-    if zipped:
-        _verify_checksums(source)
-        unknown = torch.serialization.get_unsafe_globals_in_checkpoint(_rewound(source))
+    if not zipfile.is_zipfile(source):
+        start = _rewound(source)
+        return read_legacy_checkpoint(start.read_bytes() if isinstance(start, Path) else start.read())
+    _verify_checksums(source)
+    unknown = torch.serialization.get_unsafe_globals_in_checkpoint(_rewound(source))
     stand_ins = [(_skipped_attribute if name == "builtins.getattr" else _Skipped, name) for name in unknown]
     with torch.serialization.safe_globals(list(stand_ins)):
-        return torch.load(
-            _rewound(source), "cpu", weights_only=True, mmap=mapped and zipped and isinstance(source, Path)
-        )
+        return torch.load(_rewound(source), "cpu", weights_only=True, mmap=mapped and isinstance(source, Path))
 
 
 def _verify_checksums(source: Path | IO[bytes]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import warnings
+import zipfile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,7 @@ from lungevaty.core.errors import ModelError
 from lungevaty.core.options import SegmenterName
 from lungevaty.hardware.capacity import own_device
 from lungevaty.hardware.device import pick_device, pick_dtype
+from lungevaty.hardware.legacy_checkpoint import read_legacy_checkpoint
 from lungevaty.hardware.shared_gpu import call_on_gpu
 from lungevaty.layers.winograd import use_winograd
 from lungevaty.segmentation.interface import SegmenterSettings
@@ -88,6 +90,8 @@ def load_unet(name: SegmenterName, weights: Path | None, device: torch.device, d
 
 def _read_weights(path: Path) -> Any:
     try:
+        if not zipfile.is_zipfile(path):
+            return read_legacy_checkpoint(path.read_bytes())
         return torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise ModelError(f"{path} is damaged, or holds more than plain PyTorch weights.") from error

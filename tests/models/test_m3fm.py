@@ -119,8 +119,10 @@ def test_a_batch_with_clinical_text_reports_and_rising_risks(small, host, tmp_pa
     assert (out / "reports" / "s0.html").exists()
 
     (tmp_path / "clinical.csv").write_text("patient_id,age,sex\np1,61,F\nsomeone,70,M\n")
-    told = lungevaty.predict(manifest, small, out, clinical=tmp_path / "clinical.csv")
+    told = lungevaty.predict(manifest, small, out, clinical=tmp_path / "clinical.csv", report=True)
     assert told.skipped == 1
+    pages = [(out / "reports" / f"{name}.html").read_text() for name in ("s0", "s1")]
+    assert ["given this text: <q>The patient is 61.0" in page for page in pages] == [False, True]
     assert told.table["clinical_text"].tolist() == ["", "The patient is 61.0 years old. Gender is Female."]
     assert told.table.loc[1, "score_1"] != plain.loc[1, "score_1"]
     alone = lungevaty.load_model(small).predict(tmp_path / "scan-1.nii", clinical={"age": 61, "sex": "F"})

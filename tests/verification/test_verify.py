@@ -133,6 +133,7 @@ def test_nothing_to_compare_is_never_a_pass(site, host, run, tmp_path):
     (tmp_path / "broken.nii").write_text("not an image")
     finished = run("verify", tmp_path / "broken.nii", "--model", model, "--out", tmp_path)
     assert (finished.status, "No scan could be compared" in finished.out) == (1, True)
+    assert "1 scan refused: unreadable." in finished.out
     (tmp_path / "theirs.json").write_text(json.dumps([{"pid": 1, "series": "9.9", "cancer_risk": [0.5] * 6}]))
     finished = run(
         "verify", site / "Jane Roe", "--model", model, "--against", tmp_path / "theirs.json", "--out", tmp_path

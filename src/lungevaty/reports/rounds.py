@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from lungevaty.core.prediction import as_percent
 from lungevaty.core.reasons import Caution
-from lungevaty.tables.prediction_rows import RISKS, SCORES, Row
+from lungevaty.tables.prediction_rows import RISK_INPUTS, RISKS, SCORES, Row
 
 _ROUND_COLUMNS = ("screen_timepoint", "screen", "round")
 
@@ -41,6 +41,7 @@ class Result:
     scores: tuple[float, ...]
     risks: tuple[float, ...]  # NaN for the years that a calibration does not reach
     risk_inputs: tuple[str, ...]
+    clinical_text: str
     model_hash: str
     segmenter: str
     precision: str
@@ -70,7 +71,8 @@ class Result:
             warnings=tuple(Caution(code) for code in text("warnings").split(";") if code),
             scores=yearly(SCORES),
             risks=yearly(RISKS),
-            risk_inputs=tuple(filter(None, text("risk_inputs").split(";"))),
+            risk_inputs=tuple(filter(None, text(RISK_INPUTS).split(";"))),
+            clinical_text=text("clinical_text"),
             model_hash=text("model_hash"),
             segmenter=text("segmenter"),
             precision=text("precision"),

@@ -49,6 +49,13 @@ class Compared:
     differences: dict[str, float] = field(default_factory=dict)
     refusals: dict[str, str] = field(default_factory=dict)  # reason codes, by segmenter
 
+    @property
+    def refused(self) -> list[str]:
+        """Each reason once, with the segmenters that gave it unless all did."""
+        if not self.differences and len(reasons := set(self.refusals.values())) == 1:
+            return [*reasons]
+        return [f"{reason} with {segmenter}" for segmenter, reason in self.refusals.items()]
+
 
 @dataclass(frozen=True)
 class Finding:

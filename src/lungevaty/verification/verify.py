@@ -150,8 +150,8 @@ def _conclude(
     crop = checks.SEARCH, checks.CROP_FACE, checks.CROP_SCORE, checks.CROP_REFUSAL
     published = checks.REFERENCE, checks.REFERENCE_MEDIAN, checks.EXAMPLE
     findings = checks.findings_in(results, [*checks.network_checks(precision), *crop, *published])
-    refusals = Counter(f"{name} as {reason}" for result in results for name, reason in result.refusals.items())
-    notes = [*notes, *(f"Refused with {how}: {count}." for how, count in refusals.items())]
+    refusals = Counter(refusal for result in results for refusal in result.refused)
+    notes = [*notes, *(f"{count} scan{'s' * (count > 1)} refused: {how}." for how, count in refusals.items())]
     if not any(finding.check in published for finding in findings):
         notes.append("Not checked: the weights themselves, which takes the authors' predictions (--against).")
         if has_reference:

@@ -61,7 +61,7 @@ def test_table_2_does_not_flatter_an_ordinal_score(quickly, convention):
     trapezoid, fair = (values(found.metrics, metric)[0] for metric in ("pr_auc", "average_precision"))
     assert trapezoid > 5 * fair
     assert (f"{fair:.3f}" in found.table_2, f"{trapezoid:.3f}" in found.table_2) == (True, False)
-    assert "ties flatter" in values(found.metrics, "pr_auc", column="note")[0]
+    assert "ties inflate" in values(found.metrics, "pr_auc", column="note")[0]
     assert "PR-AUC by year" in quickly(COHORT.drop(columns=SCORES), convention=convention).table_2
 
 

@@ -299,7 +299,7 @@ def test_two_runs_cannot_share_a_folder(data, tmp_path):
 
 
 def test_a_batch_must_divide_among_the_processes():
-    second_of_three = processes.Processes(torch.device("cpu"), torch.float32, rank=1, count=3)
+    second_of_three = processes.Processes(torch.device("cpu"), torch.float32, rank=1, world_size=3)
     assert second_of_three.passes(9, 2) == [range(3, 5), range(5, 6)]
     with pytest.raises(InputError, match="3 processes cannot share"):
         second_of_three.passes(8, None)

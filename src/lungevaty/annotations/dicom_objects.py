@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydicom import dcmread, uid
 
 from lungevaty.annotations.structures import POINT_MM, Part, Structure, bad_annotation, ball
-from lungevaty.core.errors import LungEvatyError
+from lungevaty.core.errors import LungEvatyError, raise_if_out_of_resources
 from lungevaty.core.geometry import Grid
 from lungevaty.core.volume import Volume
 from lungevaty.imaging.dicom.attributes import quietly
@@ -175,4 +175,5 @@ def _refusing_damage(path: Path) -> Iterator[None]:
     except (LungEvatyError, PermissionError):
         raise
     except Exception as error:  # pydicom parses an element when it is first used, and can raise nearly anything
+        raise_if_out_of_resources(error)
         raise bad_annotation(f"{path.name} is damaged, or lacks the positions that DICOM requires.") from error

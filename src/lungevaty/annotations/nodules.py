@@ -13,6 +13,7 @@ from lungevaty.annotations.slicer import is_markups, read_fcsv, read_markups, re
 from lungevaty.annotations.structures import Part, Structure, bad_annotation, covering
 from lungevaty.annotations.sybil_boxes import read_sybil_boxes
 from lungevaty.core.errors import InputError, ScanRefusedError
+from lungevaty.core.file_names import TABLE_SUFFIXES
 from lungevaty.core.geometry import bounding_box
 from lungevaty.core.scan import Scan
 from lungevaty.core.volume import Volume
@@ -25,7 +26,6 @@ MAX_TUMOUR_ML = 1000.0
 MAX_UNNAMED_ML = 100.0  # a ball of 58 mm; larger than that, it may be an organ
 MAX_AERATED_ML = 150.0  # of a mark that is mostly air, as a lobe is
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".pq")
 _AERATED_HU, _AERATED_SHARE = -500, 0.7
 # These are searched in names reduced to lower-case words.
 _NODULE = re.compile(r"nodul|lesion|tumou?r|cancer|carcinom|neoplas|malignan|gtv|\b(mass|gg[no])\b")
@@ -64,7 +64,7 @@ def _structures(path: Path, scan: Scan, volume: Volume) -> list[Structure]:
         return read_markups(path, volume.grid) if is_markups(path) else read_sybil_boxes(path, scan, volume)
     if suffix == ".fcsv":
         return read_fcsv(path, volume.grid)
-    if suffix in _TABLE_SUFFIXES:
+    if suffix in TABLE_SUFFIXES:
         from lungevaty.annotations.nodule_table import read_nodule_table  # pandas is slow to import
 
         return read_nodule_table(path, scan, volume)

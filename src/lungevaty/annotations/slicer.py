@@ -15,6 +15,7 @@ from lungevaty.annotations.structures import POINT_MM, TO_LPS, Part, Structure, 
 from lungevaty.core.geometry import Grid
 from lungevaty.imaging.limits import check_size
 from lungevaty.imaging.text_headers import data_files, is_nrrd
+from lungevaty.imaging.volume_geometry import itk_grid
 
 _FCSV_SYSTEMS = {"0": "ras", "1": "lps"}  # as older versions wrote them
 _FCSV_LABEL = 11
@@ -95,15 +96,14 @@ def read_segments(path: Path) -> list[Structure] | None:
     check_size(path.name, (*shape, layers))
     if len(shape) != 3:
         raise damaged
-    affine = np.eye(4)
-    affine[:3] = np.column_stack([np.reshape(reader.GetDirection(), (3, 3)) * reader.GetSpacing(), reader.GetOrigin()])
+    grid = itk_grid(path.name, shape, reader)
     voxels = cache(lambda: SimpleITK.GetArrayFromImage(reader.Execute()).reshape(*shape[::-1], layers).T)
 
     def draw(key: str, number: int) -> list[Part]:
         try:
             # Before segments shared layers, each had one of its own, and neither of these two keys.
             layer, value = voxels()[int(header.get(f"{key}Layer", number))], header.get(f"{key}LabelValue")
-            return [(layer == int(value) if value else layer > 0, Grid(shape, affine))]
+            return [(layer == int(value) if value else layer > 0, grid)]
         except (RuntimeError, IndexError, ValueError):
             raise damaged from None
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lungevaty.batch.worker_pool import WorkerPool
 from lungevaty.core.errors import InputError
+from lungevaty.core.file_names import TABLE_SUFFIXES
 from lungevaty.core.options import MaskScheme
 from lungevaty.core.prediction import Refusal
 from lungevaty.core.scan import Scan
@@ -17,8 +18,6 @@ from lungevaty.hardware.capacity import default_workers
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Scan | Iterable[PathLike | Scan]
-
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
 
 _MOST_SEARCH_WORKERS = 16  # one process sorts what they find, and cannot keep up with more
 _SEARCH_TIME_LIMIT_S = 600.0
@@ -52,7 +51,7 @@ def gather_scans(
 
 
 def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in MANIFEST_SUFFIXES and os.path.isfile(path)  # noqa: PTH113 (Path's raises)
+    return path.suffix.lower() in TABLE_SUFFIXES and os.path.isfile(path)  # noqa: PTH113 (Path's raises)
 
 
 def search_pool() -> WorkerPool:

@@ -10,10 +10,8 @@ from lungevaty.core.options import Precision, SegmenterName
 from lungevaty.core.scan import Scan
 from lungevaty.core.volume import LungMask
 from lungevaty.imaging.regrid import regrid
-from lungevaty.imaging.volume_files import write_nifti
+from lungevaty.imaging.volume_files import NIFTI_SUFFIXES, write_nifti
 from lungevaty.segmentation.segmenter import ensure_weights, segmenter_settings
-
-_SUFFIXES = (".nii", ".nii.gz")
 
 
 def segment(
@@ -30,8 +28,8 @@ def segment(
     The file, and the labels returned, have the axis order and geometry in which the scan is stored.
     """
     scan, out = Path(scan), Path(out)
-    if not out.name.endswith(_SUFFIXES):
-        raise InputError(f"The mask is written as NIfTI, so {out.name} must end in {' or '.join(_SUFFIXES)}.")
+    if not out.name.endswith(NIFTI_SUFFIXES):
+        raise InputError(f"The mask is written as NIfTI, so {out.name} must end in {' or '.join(NIFTI_SUFFIXES)}.")
     if not scan.exists():
         raise InputError(f"There is no scan at {scan}.")
     if out.exists() and out.samefile(scan):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lungevaty.core.anatomy import Lobe, Side
 from lungevaty.core.errors import InputError
 from lungevaty.tables.files import check_size, read_utf8
-from lungevaty.tables.manifest import MAX_DAYS, SPLITS
+from lungevaty.tables.manifest import MAX_DAYS, SPLIT_SPELLINGS, SPLITS
 from lungevaty.tables.table import Table, TableSource, read_table
 
 SCREENS = ("scr_days0", "scr_days1", "scr_days2")
@@ -117,7 +117,7 @@ def _pids(table: Table, *, unique: bool = False) -> "pd.Series[str]":
 def read_split(source: TableSource) -> "pd.Series[str]":
     """Return each pid's split."""
     table = read_table(source, ("pid", "split"), name="split")
-    splits = table.choices("split", {name: name for name in SPLITS} | {"val": "dev", "validation": "dev"})
+    splits = table.choices("split", {name: name for name in SPLITS} | SPLIT_SPELLINGS)
     return pd.Series(splits, index=pd.Index(_pids(table, unique=True)), dtype=str)
 
 

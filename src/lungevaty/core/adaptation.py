@@ -59,6 +59,10 @@ class Adaptation:
         return any(each.name == PRIORS for each in self.inputs)
 
     @property
+    def uses_columns(self) -> bool:
+        return any(each.name not in (PRIORS, EMBEDDING) for each in self.inputs)
+
+    @property
     def uses_embedding(self) -> bool:
         return any(each.name == EMBEDDING for each in self.inputs)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from lungevaty.core.errors import InputError
-from lungevaty.core.prediction import Provenance
 from lungevaty.core.risk_inputs import EMBEDDING, PLCO, PRIORS, Category, Floats, ScanFacts
 from lungevaty.evaluation.fitting import Fitting
 from lungevaty.metrics.adapting import Cohort
@@ -20,6 +18,7 @@ from lungevaty.metrics.follow_up import Mask
 from lungevaty.metrics.yearly_hazard import RiskSets
 from lungevaty.tables.clinical import COLUMNS as QUESTIONS
 from lungevaty.tables.files import column_key
+from lungevaty.tables.prediction_rows import PROVENANCE
 from lungevaty.tables.risks import EmbeddingOf
 from lungevaty.tables.scan_facts import Records, history_in
 from lungevaty.tables.table import Table
@@ -31,7 +30,7 @@ _COUNTED_TERMS = {PRIORS: 3, EMBEDDING: 1}  # the rest of theirs are heavily pen
 _MOST_NUMBERED_LEVELS = 10  # with more different numbers than this, a word among them is a typing error
 _NUMBER = re.compile(r"[+-]?[0-9.,]+(e[+_]?[0-9]+)?")
 _MISSING_CODES = (-9999, -999, -99, -9, -1, 99, 999, 9999)
-_TELLING_GAPS = (3.0, 0.001)  # the odds ratio and p-value at which an empty cell says who gets cancer
+_INFORMATIVE_MISSINGNESS = (3.0, 0.001)  # the odds ratio and p-value at which an empty cell says who gets cancer
 
 _OUTCOMES = re.compile(
     r"event|days|died|y|y_seq|y_mask|time_at_event|label|gold|censors|cancer_laterality|lobe|side|nodules|follow_up"
@@ -39,7 +38,7 @@ _OUTCOMES = re.compile(
 )
 _NOT_INPUTS = re.compile(
     r"(scan|patient)_id|pid|mrn|series(_uid)?|study|accession|scan_date|source|path|split|fold|status|score|risk_inputs"
-    r"|(score|risk)_[1-6]|" + "|".join(field.name for field in fields(Provenance))
+    r"|(score|risk)_[1-6]|" + "|".join(PROVENANCE)
 )
 
 
@@ -174,7 +173,10 @@ def _check_cancers(name: str, has: Mask, terms: int, sets: RiskSets) -> None:
     ill, given = sets.sum_by_patient(np.array([sets.diagnosed.any(axis=0), has])) > 0
     counts = np.array([[(given & group).sum(), (~given & group).sum()] for group in (ill, ~ill)])
     odds = (counts[:, 0] + 0.5) / (counts[:, 1] + 0.5)
-    if odds.max() / odds.min() > _TELLING_GAPS[0] and stats.fisher_exact(counts).pvalue < _TELLING_GAPS[1]:
+    if (
+        odds.max() / odds.min() > _INFORMATIVE_MISSINGNESS[0]
+        and stats.fisher_exact(counts).pvalue < _INFORMATIVE_MISSINGNESS[1]
+    ):
         raise InputError(
             f"{name} is given for {given[ill].mean():.0%} of the patients with cancer and {given[~ill].mean():.0%} of "
             "the others, so its gaps tell the outcome. If it was recorded after the scan, it cannot be an input. If an "

@@ -9,7 +9,7 @@ from lungevaty.core.outcome import DAYS_PER_YEAR, YEARS
 from lungevaty.core.reasons import Caution
 from lungevaty.evaluation.facts import EMPTY, in_order
 from lungevaty.evaluation.plco import DISPUTED_RACE_EXPLANATION, DISPUTED_RACE_TERM
-from lungevaty.evaluation.prediction_files import PROVENANCE
+from lungevaty.evaluation.prediction_files import MADE_WITH
 from lungevaty.evaluation.study import Study
 from lungevaty.metrics.follow_up import Floats, Mask
 
@@ -86,6 +86,6 @@ def warnings_of(study: Study) -> pd.DataFrame:
 def provenance_of(study: Study) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     for model, file, row in zip(study.models, study.files, study.rows, strict=True):
-        values = {column: sorted(set(file.table.text(column).iloc[row[model.scored]]) - {""}) for column in PROVENANCE}
+        values = {column: sorted(set(file.table.text(column).iloc[row[model.scored]]) - {""}) for column in MADE_WITH}
         found[model.name] = {column: " or ".join(each[:_MOST_LEVELS]) for column, each in values.items() if each}
     return found

@@ -12,12 +12,12 @@ from lungevaty.core.errors import InputError
 from lungevaty.core.options import Convention, DateOrder, Rounds
 from lungevaty.core.outcome import DAYS_PER_YEAR, YEARS
 from lungevaty.core.reasons import Caution
-from lungevaty.evaluation.contenders import Thresholds, contenders_in
 from lungevaty.evaluation.description import characteristics_of, provenance_of, warnings_of
+from lungevaty.evaluation.evaluated_models import Thresholds, models_in
 from lungevaty.evaluation.facts import Conditions, subgroups_by
 from lungevaty.evaluation.prediction_files import Predictions
 from lungevaty.evaluation.study import Selection, Study, load_study
-from lungevaty.metrics.analysis import Contender, Finding, Section, analyse
+from lungevaty.metrics.analysis import EvaluatedModel, Finding, Section, analyse
 from lungevaty.metrics.bootstrap import DEFAULT_RESAMPLES
 from lungevaty.metrics.curves import Curve, curves_of, curves_with_intervals
 from lungevaty.metrics.measures import Settings
@@ -29,7 +29,7 @@ from lungevaty.tables.table import TableSource, write_table
 
 WHOLE_YEARS_NOTE = "The outcomes are in whole years, which allow only the sybil convention"
 
-_FLATTERY = 0.01  # without ties, the trapezoid never exceeds average precision
+_MAX_TRAPEZOID_EXCESS = 0.01  # without ties, the trapezoid never exceeds average precision
 _ORDINAL_LEVELS = 20
 _COLUMNS = ("group", "metric", "year", "value", "low", "high", "scans", "events", "patients", "event_patients")
 
@@ -92,7 +92,7 @@ def evaluate(
         raise InputError(f"{WHOLE_YEARS_NOTE}. Use --convention sybil, or give event and days with --outcomes.")
     convention = Convention(convention or (Convention.SYBIL if study.whole_years else Convention.STANDARD))
     settings = Settings(convention, resamples, seed, flag_rates=tuple(flag_rates), risk_cuts=tuple(risk_cuts))
-    models, model_notes = contenders_in(study, thresholds)
+    models, model_notes = models_in(study, thresholds)
     lung_rads = next((model for model in models if model.categories), None)
     by = [column_key(column) for column in ([by] if isinstance(by, str) else by)]
     # Lung-RADS' categories are always among the groups.
@@ -150,7 +150,7 @@ def _write(out: Path, results: Results, curves: Mapping[str, Sequence[Curve]], l
     return Evaluation(table_1=table_1, table_2=table_2, notes=results.notes, report=report, **frames)
 
 
-def _flattered(findings: Iterable[Finding]) -> set[Finding]:
+def _inflated_by_ties(findings: Iterable[Finding]) -> set[Finding]:
     """Return the findings in which ties lift the trapezoid PR-AUC above average precision."""
     own = {(f.model, f.group, f.key): f for f in findings if not f.minus + f.minus_group and f.estimate.value}
     return {
@@ -158,31 +158,31 @@ def _flattered(findings: Iterable[Finding]) -> set[Finding]:
         for (model, group, key), finding in own.items()
         if key.metric == "pr_auc"
         and (fair := own.get((model, group, key._replace(metric="average_precision"))))
-        and (finding.estimate.value or 0) > (fair.estimate.value or 0) + _FLATTERY
+        and (finding.estimate.value or 0) > (fair.estimate.value or 0) + _MAX_TRAPEZOID_EXCESS
     }
 
 
 def _with_remarks(findings: list[Finding]) -> list[Finding]:
     def remarked(finding: Finding) -> Finding:
-        note = "; ".join(filter(None, [finding.estimate.note, "ties flatter this: use average_precision"]))
+        note = "; ".join(filter(None, [finding.estimate.note, "ties inflate this: use average_precision"]))
         return replace(finding, estimate=replace(finding.estimate, note=note))
 
-    flattered = _flattered(findings)
-    return [remarked(finding) if finding in flattered else finding for finding in findings]
+    inflated = _inflated_by_ties(findings)
+    return [remarked(finding) if finding in inflated else finding for finding in findings]
 
 
-def _precision_metric(models: Sequence[Contender], findings: Sequence[Finding], convention: Convention) -> str:
+def _precision_metric(models: Sequence[EvaluatedModel], findings: Sequence[Finding], convention: Convention) -> str:
     """The sybil convention keeps the paper's trapezoid for all but ordinal scores."""
-    flattered = {finding.model for finding in _flattered(f for f in findings if f.section is Section.EVERYONE)}
+    inflated = {finding.model for finding in _inflated_by_ties(f for f in findings if f.section is Section.EVERYONE)}
     for model in models:
         scores = model.forecast.scores[model.scored]
         ordinal = max(len(np.unique(column)) for column in scores.T) <= _ORDINAL_LEVELS
-        if model.categories or (model.name in flattered and (ordinal or convention is Convention.STANDARD)):
+        if model.categories or (model.name in inflated and (ordinal or convention is Convention.STANDARD)):
             return "average_precision"
     return "pr_auc"
 
 
-def _counts(study: Study, models: Sequence[Contender]) -> pd.DataFrame:
+def _counts(study: Study, models: Sequence[EvaluatedModel]) -> pd.DataFrame:
     groups = study.ledger.groupby(["model", "fate", "reason"], sort=False)["patient"]
     rows = list(groups.agg(["size", "nunique"]).reset_index().itertuples(index=False, name=None))
     for model in models[len(study.models) :]:  # a column of Lung-RADS, which has no file

@@ -97,11 +97,13 @@ def subgroups_by(facts: Facts, column: str) -> dict[str, Mask]:
     labels = facts.labels(column)
     values = in_order(labels)
     if len(values) > MAX_SUBGROUPS:
-        raise InputError(f"--by {column} makes {len(values):,} groups, over the limit of {MAX_SUBGROUPS}. Band it.")
+        raise InputError(
+            f"--by {column} makes {len(values):,} groups, over the limit of {MAX_SUBGROUPS}. Group it into ranges."
+        )
     return {f"{column}={value}": (labels == value).to_numpy() for value in values}
 
 
-def meeting(facts: Facts, conditions: Conditions) -> dict[str, Mask]:
+def scans_meeting(facts: Facts, conditions: Conditions) -> dict[str, Mask]:
     """Return the scans that meet each condition. Several values for one column are alternatives."""
     if isinstance(conditions, Mapping):
         lists = {name: each if isinstance(each, list | tuple | set) else [each] for name, each in conditions.items()}
@@ -141,7 +143,7 @@ def _ordered(facts: Facts, column: str, value: str) -> tuple[Floats, float]:
         raise InputError(f"--where can compare {column} only with a number or a YYYY-MM-DD date.") from None
 
 
-def one_a_patient(rounds: Rounds, patients: Integers, times: Floats, preferred: Integers, among: Mask) -> Mask:
+def one_scan_per_patient(rounds: Rounds, patients: Integers, times: Floats, preferred: Integers, among: Mask) -> Mask:
     """Choose each patient's earliest or latest scan. Of two at one time, that with the lower `preferred` is chosen."""
     order = np.lexsort((preferred, times if rounds is Rounds.FIRST else -times))
     order = order[among[order]]

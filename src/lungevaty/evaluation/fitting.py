@@ -12,6 +12,7 @@ from lungevaty.core.calibration import Calibration
 from lungevaty.core.errors import InputError
 from lungevaty.core.options import DateOrder, SegmenterName
 from lungevaty.core.outcome import YEARS
+from lungevaty.core.prediction import OWN_MASK
 from lungevaty.core.reasons import Caution
 from lungevaty.evaluation.risk import check_model_hash, scored_frame, with_warnings
 from lungevaty.evaluation.study import load_study
@@ -102,7 +103,7 @@ class Fitting:
         return Calibrated(calibration, check, notes, counts, self.out_of_fold)
 
     def _segmenter_of_scores(self) -> SegmenterName | None:
-        names = sorted(set(self.table.text("segmenter").iloc[self.rows]) - {"", "mask"})
+        names = sorted(set(self.table.text("segmenter").iloc[self.rows]) - {"", OWN_MASK})
         if len(names) > 1:
             raise InputError(
                 f"{self.table.path} mixes the segmenters {' and '.join(names)}, whose scores differ. Keep one's rows."

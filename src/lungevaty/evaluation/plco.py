@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from lungevaty.core.errors import InputError
-from lungevaty.metrics.plco import DISPUTED_RACES, six_year_risk
-from lungevaty.tables.clinical import COLUMNS, answers_in, faults_in, read_clinical
+from lungevaty.metrics.plco import DISPUTED_RACES
+from lungevaty.tables.clinical import COLUMNS, answers_in, faults_in, plco_risks, read_clinical
 from lungevaty.tables.column_names import Renames, check_renames
 from lungevaty.tables.matching import KEY_COLUMNS, require_key
 from lungevaty.tables.table import TableSource, refuse_overwriting, write_table
@@ -35,8 +35,7 @@ def plco(clinical: TableSource, out: Path | str | None = None, *, columns: Renam
     table.reject(rows.duplicated(keep=False), f"{' with '.join(names)} is repeated", names[0])
     people = answers_in(table)
     reasons, messages = faults_in(people)
-    scored = reasons == ""
-    risks = six_year_risk(people[scored]).reindex(people.index)
+    scored, risks = reasons == "", plco_risks(people)
     rows = rows.assign(
         status=np.where(scored, "scored", "refused"),
         reason=reasons,

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,6 @@ import pandas as pd
 
 from lungevaty.core.errors import InputError
 from lungevaty.core.outcome import YEARS
-from lungevaty.core.prediction import Provenance
 from lungevaty.core.reasons import Caution
 from lungevaty.metrics.follow_up import Forecast, Mask
 from lungevaty.metrics.horizon import ALL_YEARS
@@ -19,13 +18,13 @@ from lungevaty.tables import lung_rads
 from lungevaty.tables.column_names import KEY_SPELLINGS, Renames, pairs_of, with_our_names
 from lungevaty.tables.files import cells_of, read_utf8
 from lungevaty.tables.matching import KEY_COLUMNS, require_key
+from lungevaty.tables.prediction_rows import PROVENANCE, RISK_INPUTS, RISKS, SCORES
 from lungevaty.tables.table import NO_VALUE, YES_OR_NO, Table, TableSource, read_table
 
 Predictions = TableSource | Sequence[TableSource] | Mapping[str, TableSource]  # a mapping names the models
 
-SCORES, RISKS = ([f"{kind}_{year}" for year in ALL_YEARS] for kind in ("score", "risk"))
 OUTPUTS = ("score", *SCORES, *RISKS)
-PROVENANCE = (*(field.name for field in fields(Provenance)), "risk_inputs")
+MADE_WITH = (*PROVENANCE, RISK_INPUTS)
 NAMEABLE = (*KEY_COLUMNS, *OUTPUTS, "lung_rads", "event", "days", "died", "y", "time_at_event", "split")
 
 _SPELLINGS = KEY_SPELLINGS | {"y": "label", "lung_rads": lung_rads.SPELLING}
@@ -106,7 +105,7 @@ def with_named_outputs(tables: Mapping[str, Table], renames: Renames) -> tuple[l
         replaced = any("" in years or column.partition("_")[2] in ("", *years) for column in own)
         table = with_our_names(table, meant[name], {})
         if replaced and not set(meant[name].values()) <= set(OUTPUTS):
-            stale = [column for column in (*OUTPUTS, *PROVENANCE) if column not in meant[name]]
+            stale = [column for column in (*OUTPUTS, *MADE_WITH) if column not in meant[name]]
             table = replace(table, cells=table.cells.drop(columns=stale, errors="ignore"))
             notes.append(f"{name} is scored by {', '.join(meant[name].values())}, in place of its own scores.")
         elif replaced and "score" in meant[name]:

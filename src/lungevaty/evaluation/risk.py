@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from lungevaty.core.adaptation import Adaptation
 from lungevaty.core.errors import InputError, ModelError
 from lungevaty.core.options import DateOrder
+from lungevaty.core.prediction import OWN_MASK
 from lungevaty.core.reasons import Caution
-from lungevaty.core.risk_inputs import Category, Floats, Number
+from lungevaty.core.risk_inputs import Floats
 from lungevaty.evaluation.prediction_files import Predictions, named_sources, open_table, warned_of, with_named_outputs
 from lungevaty.models.card import ModelCard
 from lungevaty.models.card_file import read_card
@@ -80,7 +81,7 @@ def risk(
     scored, seen, patients = ~np.isnan(scores[:, 0]), patients_seen_by(members), table.text("patient_id")
     marks = {
         Caution.SYNTHETIC_MODEL: card.synthetic,
-        Caution.OTHER_SEGMENTER: ~table.text("segmenter").isin(["", "mask", card.segmenter.value]),
+        Caution.OTHER_SEGMENTER: ~table.text("segmenter").isin(["", OWN_MASK, card.segmenter.value]),
         Caution.TRAINED_ON: patients.isin(seen.trained_on) | warned_of(table, Caution.TRAINED_ON),
         Caution.CALIBRATED_ON: patients.isin(seen.calibrated_on),
     }
@@ -108,12 +109,12 @@ def _card_of(members: Sequence[Path]) -> tuple[ModelCard, str]:
 
 
 def _unread(card: ModelCard, clinical: bool, priors: bool) -> list[str]:
-    inputs = card.calibration.inputs if isinstance(card.calibration, Adaptation) else ()
+    adapted = card.calibration if isinstance(card.calibration, Adaptation) else None
     unread = {
-        "--clinical": clinical and not any(isinstance(each, Number | Category) for each in inputs),
-        "--priors": priors and not any(each.kind == "priors" for each in inputs),
+        "--clinical": clinical and not (adapted and adapted.uses_columns),
+        "--priors": priors and not (adapted and adapted.uses_priors),
     }
-    return [f"This model has no input that {option} could give." for option in unread if unread[option]]
+    return [f"{option} was ignored, as this model has no such input." for option in unread if unread[option]]
 
 
 def open_predictions(source: TableSource, columns: Renames, name: str = "predictions") -> Table:

@@ -11,7 +11,7 @@ from lungevaty.core.errors import InputError
 from lungevaty.core.options import DateOrder, Rounds
 from lungevaty.core.outcome import DAYS_PER_YEAR
 from lungevaty.core.reasons import Caution
-from lungevaty.evaluation.facts import Conditions, Facts, meeting, one_a_patient
+from lungevaty.evaluation.facts import Conditions, Facts, one_scan_per_patient, scans_meeting
 from lungevaty.evaluation.outcomes import Outcomes, outcomes_in
 from lungevaty.evaluation.prediction_files import (
     NAMEABLE,
@@ -25,7 +25,7 @@ from lungevaty.evaluation.prediction_files import (
     warned_of,
     with_named_outputs,
 )
-from lungevaty.metrics.analysis import Contender
+from lungevaty.metrics.analysis import EvaluatedModel
 from lungevaty.metrics.follow_up import Floats, FollowUp, Forecast, Integers, Mask
 from lungevaty.tables.column_names import Renames, check_renames
 from lungevaty.tables.manifest import split_names
@@ -57,7 +57,7 @@ class Study:
     """Arrays have an entry for each scan that some model scored."""
 
     follow_up: FollowUp
-    models: list[Contender]
+    models: list[EvaluatedModel]
     files: list[PredictionFile]
     rows: list[Integers]  # for each file, each scan's position in its table, or -1
     facts: Facts
@@ -129,7 +129,7 @@ def load_study(
         scored.append(~np.any([cause.scans for cause in causes], axis=0))
         if not scored[-1].any():
             raise InputError(_why_nobody(file.table, ledgers[-1], chosen))
-        notes += _on_spreading(name, file, match, scored[-1])
+        notes += _notes_on_patient_rows(name, file, match, scored[-1])
 
     used = np.any(scored, axis=0)
     event, time = cohort.event[used], cohort.time[used]
@@ -139,7 +139,7 @@ def load_study(
         else FollowUp.from_days(patients[used], event, time, cohort.died[used])
     )
     models = [
-        Contender(name, Forecast(file.forecast.scores[row[used]], file.forecast.risks[row[used]]), usable[used])
+        EvaluatedModel(name, Forecast(file.forecast.scores[row[used]], file.forecast.risks[row[used]]), usable[used])
         for name, file, row, usable in zip(opened, files, rows, scored, strict=True)
     ]
     if anonymous := np.count_nonzero(patient_ids[used] == ""):
@@ -226,9 +226,9 @@ def _unselected(
         among = in_split & ~np.isnan(cohort.time)
         preferred = np.argsort(np.lexsort((cohort.names.to_numpy(), -answers)))
         times = _times_of_scans(facts, cohort, among, date_order)
-        one = one_a_patient(selection.rounds, patients, times, preferred, among)
+        one = one_scan_per_patient(selection.rounds, patients, times, preferred, among)
         wanted[f"not the patient's {selection.rounds} scan"] = one | ~among
-    wanted |= {f"not {condition}": scans for condition, scans in meeting(facts, selection.where).items()}
+    wanted |= {f"not {condition}": scans for condition, scans in scans_meeting(facts, selection.where).items()}
     if not selection.min_days >= 0 or (cohort.whole_years and selection.min_days % DAYS_PER_YEAR):
         raise InputError("--min-days cannot be negative and, for outcomes in whole years, must be a multiple of 365.")
     if selection.min_days:
@@ -294,7 +294,7 @@ def _why_nobody(table: Table, ledger: pd.DataFrame, split: str) -> str:
     return f"None of the scored scans of {table.path} is left with an outcome{where}: {', '.join(fates)}."
 
 
-def _on_spreading(name: str, file: PredictionFile, match: Matches, scored: Mask) -> list[str]:
+def _notes_on_patient_rows(name: str, file: PredictionFile, match: Matches, scored: Mask) -> list[str]:
     shared = np.bincount(match.rows[match.by_patient & scored], minlength=len(file.table)) > 1
     if file.categories is not None:
         problem = (

@@ -59,7 +59,7 @@ def run_experiment(config: ExperimentConfig | str | os.PathLike[str]) -> Evaluat
             processes.say(f"\nRun {number} of {len(runs)}: {name}")
             models[name] = finetune(run)
         processes.say(f"\nScoring {len(test):,} test scans with each.")
-        for name in list(runs)[processes.rank :: processes.count]:
+        for name in list(runs)[processes.rank :: processes.world_size]:
             model = load_model(models[name], device=str(processes.device), precision=runs[name].machine.precision)
             write_table(tables[name], map(result_row, score_cached(model, test, SampleCache(runs[name].cache))))
         processes.wait_for_all()

@@ -24,7 +24,7 @@ from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.isolation import Crash, isolated
 from lungevaty.imaging.limits import MAX_FILE_BYTES
-from lungevaty.imaging.text_headers import META_IMAGE_SUFFIXES, NRRD_SUFFIXES, data_files
+from lungevaty.imaging.text_headers import ITK_SUFFIXES, data_files
 from lungevaty.imaging.volume_files import is_volume_file
 
 READ_ERRORS = (
@@ -80,7 +80,7 @@ def files_on_disk(scan: Scan, workers: Executor | None = None) -> list[Path]:
     """
     if scan.path is None:
         return []
-    if scan.path.name.lower().endswith((*NRRD_SUFFIXES, *META_IMAGE_SUFFIXES)) and os.path.isfile(scan.path):
+    if scan.path.name.lower().endswith(ITK_SUFFIXES) and os.path.isfile(scan.path):
         with suppress(ScanRefusedError, OSError):  # reading the scan will say what is wrong with it
             detached = isolated(data_files, scan.path, workers)
             return [scan.path, *([] if isinstance(detached, Crash) else detached)]

@@ -20,7 +20,7 @@ _TISSUE_MEDIAN_HU = (-150, 110)  # from the fattest body to the leanest with con
 _WINDOW_TOP_HU = 150  # the published models see nothing brighter, so a clip there changes nothing
 _MIN_GRAINY_SHARE = 0.05  # noise makes a third or more of a CT's voxels higher or lower than both neighbours
 
-_MEND = "Export it again from the DICOM files, with no window, normalisation or mask."
+_EXPORT_ADVICE = "Export it again from the DICOM files, with no window, normalisation or mask."
 
 
 def rescaled(stored: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:
@@ -62,11 +62,11 @@ def check_not_mask(values: NDArray[Any]) -> None:
 def check_hounsfield(hu: NDArray[Any]) -> None:
     """Refuse values that are not Hounsfield units, and name what was done to them. Axes may be in any order."""
     if hu.dtype.kind == "f" and not np.isfinite([hu.min(), hu.max()]).all():
-        raise ScanRefusedError(Reason.NOT_HU, f"Some of its values are NaN or infinite. {_MEND}")
+        raise ScanRefusedError(Reason.NOT_HU, f"Some of its values are NaN or infinite. {_EXPORT_ADVICE}")
     some = sample_of(hu)
     check_more_than_lungs(some)
     if fault := _scale_fault(some.ravel()):
-        raise ScanRefusedError(Reason.NOT_HU, f"Its values are not Hounsfield units: {fault}. {_MEND}")
+        raise ScanRefusedError(Reason.NOT_HU, f"Its values are not Hounsfield units: {fault}. {_EXPORT_ADVICE}")
 
 
 def check_each_slice(hu: NDArray[Any]) -> None:
@@ -80,7 +80,7 @@ def check_each_slice(hu: NDArray[Any]) -> None:
         raise ScanRefusedError(
             Reason.NOT_HU,
             f"{count} of its {len(hu)} slices are not in Hounsfield units: their rescale intercept was "
-            f"{'not applied' if too_high.any() else 'applied twice'}. {_MEND}",
+            f"{'not applied' if too_high.any() else 'applied twice'}. {_EXPORT_ADVICE}",
         )
 
 

@@ -1,4 +1,4 @@
-"""Parsing a user's files on worker processes, where one that crashes its reader costs only itself.
+"""Parsing a user's files on worker processes, so that a file that crashes its reader stops nothing else.
 
 Without workers the same calls run in this process, for a caller that is a worker already.
 """
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
 from typing import NamedTuple, TypeVar
 
+from lungevaty.core.errors import raise_if_out_of_resources
 from lungevaty.core.reasons import Reason
 from lungevaty.hardware.capacity import usable_cores
 
@@ -49,4 +50,5 @@ def _outcome(future: Future[Result]) -> Result | Crash:
     except (ImportError, CancelledError):  # every other file would meet these too
         raise
     except Exception as error:
+        raise_if_out_of_resources(error)
         return Crash(str(error) or type(error).__name__)

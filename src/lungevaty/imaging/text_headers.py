@@ -9,7 +9,7 @@ from lungevaty.core.reasons import Reason
 from lungevaty.imaging.voxel_storage import Storage
 
 NRRD_SUFFIXES = (".nrrd", ".nhdr")
-META_IMAGE_SUFFIXES = (".mha", ".mhd")
+ITK_SUFFIXES = (*NRRD_SUFFIXES, ".mha", ".mhd")
 
 _MAX_HEADER_BYTES = 2**20
 _END_OF_NRRD = re.compile(rb"\n\r?\n")
@@ -34,7 +34,7 @@ def is_nrrd(path: Path) -> bool:
 
 def data_files(path: Path) -> list[Path]:
     """Return the file that holds a header's voxels, unless it holds them itself. It may not point to other folders."""
-    if not path.name.lower().endswith((*NRRD_SUFFIXES, *META_IMAGE_SUFFIXES)):
+    if not path.name.lower().endswith(ITK_SUFFIXES):
         return []
     names = [os.fsdecode(name.strip()) for name in _DATA_FILE.findall(_header(path))]
     if any(_ELSEWHERE.search(name.removeprefix("./")) or "\0" in name for name in names):

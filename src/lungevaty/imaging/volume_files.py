@@ -17,12 +17,12 @@ from lungevaty.core.errors import ScanRefusedError, raise_if_out_of_resources
 from lungevaty.core.geometry import Grid
 from lungevaty.core.reasons import Reason
 from lungevaty.imaging.hounsfield import rescaled
-from lungevaty.imaging.text_headers import META_IMAGE_SUFFIXES, NRRD_SUFFIXES, check_header, is_nrrd, storage_of
+from lungevaty.imaging.text_headers import ITK_SUFFIXES, check_header, is_nrrd, storage_of
 from lungevaty.imaging.volume_geometry import SWAP_RAS_AND_LPS, check_forms_agree, itk_grid, nifti_grid, one_volume
 from lungevaty.imaging.voxel_storage import Storage
 
-_NIFTI_SUFFIXES = (".nii", ".nii.gz")
-_VOLUME_SUFFIXES = (*_NIFTI_SUFFIXES, *NRRD_SUFFIXES, *META_IMAGE_SUFFIXES)
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
+_VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, *ITK_SUFFIXES)
 _CHUNK_BYTES = 2**22
 
 
@@ -78,7 +78,7 @@ def _open(path: Path) -> tuple[VolumeFile, Storage]:
     if not is_volume_file(path.name):
         raise ScanRefusedError(Reason.UNREADABLE, f"{path.name} ends in none of {', '.join(_VOLUME_SUFFIXES)}.")
     with refusing_damage(path.name):
-        file, storage = _open_nifti(path) if path.name.lower().endswith(_NIFTI_SUFFIXES) else _open_with_itk(path)
+        file, storage = _open_nifti(path) if path.name.lower().endswith(NIFTI_SUFFIXES) else _open_with_itk(path)
         storage.check_declared()
     return file, storage
 

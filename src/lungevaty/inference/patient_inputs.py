@@ -11,7 +11,6 @@ from lungevaty.core.calibration import AnyCalibration
 from lungevaty.core.errors import InputError
 from lungevaty.core.options import DateOrder
 from lungevaty.core.prediction import Prediction
-from lungevaty.core.risk_inputs import Category, Number
 from lungevaty.core.sample import PatientText
 from lungevaty.core.scan import Scan
 from lungevaty.models.family import Family
@@ -74,7 +73,7 @@ class PatientInputs:
 def check_used(family: Family, calibration: AnyCalibration | None, *, clinical: bool, priors: bool) -> None:
     """Refuse inputs that the model would pass over, since its results would seem to include them."""
     adapted = calibration if isinstance(calibration, Adaptation) else None
-    reads_columns = adapted and any(isinstance(each, Number | Category) for each in adapted.inputs)
+    reads_columns = adapted and adapted.uses_columns
     takes_dates = adapted and adapted.uses_priors
     advice = "Leave out {}. A model reads them only if `lungevaty adapt --use {}` found that they help."
     if clinical and not (family.texts or reads_columns or takes_dates):

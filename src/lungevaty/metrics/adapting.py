@@ -14,7 +14,7 @@ from lungevaty.metrics.calibrating import FOLDS
 from lungevaty.metrics.clinical_terms import describe_column
 from lungevaty.metrics.embedding_ridge import Singles, fit_embedding
 from lungevaty.metrics.follow_up import Floats, Integers, Mask
-from lungevaty.metrics.yearly_hazard import HazardFit, RiskSets, Terms, given_terms
+from lungevaty.metrics.yearly_hazard import HazardFit, RiskSets, Terms, with_conditional_censoring
 
 Words = NDArray[np.object_]
 
@@ -105,7 +105,7 @@ class Learner:
         sds = [sd for name in names for sd in _PRIOR_SDS.get(name, [_CLINICAL] * self.inputs[name].width)]
         sizes, drifts = np.reshape(sds + [_MISSING] * lacking.shape[1], (-1, 2)).T
         values = np.hstack([_with_expected_values(values, score_level(self._scores)), lacking])
-        return HazardFit(self._scores, given_terms(self._sets, values), Terms(values, sizes, drifts))
+        return HazardFit(self._scores, with_conditional_censoring(self._sets, values), Terms(values, sizes, drifts))
 
 
 def _patterns(terms: Mapping[str, Floats], names: Collection[str]) -> Counter[tuple[str, ...]]:

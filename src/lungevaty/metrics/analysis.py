@@ -14,7 +14,7 @@ from lungevaty.metrics import measures
 from lungevaty.metrics.follow_up import FollowUp, Forecast, Mask
 from lungevaty.metrics.horizon import ALL_YEARS
 from lungevaty.metrics.lung_rads import ACCEPTED_RISKS
-from lungevaty.metrics.measures import RANKING_METRICS, Cuts, Key, Measure, Part, Plan, Settings, carry_out
+from lungevaty.metrics.measures import RANKING_METRICS, Cuts, Key, Measure, Part, Plan, Settings, run_plans
 from lungevaty.metrics.operating_points import Cut
 
 EVERYONE = "all"
@@ -37,7 +37,7 @@ class Section(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Contender:
+class EvaluatedModel:
     """A model, with a row of `forecast` for every scan of the cohort. Only the `scored` rows mean anything."""
 
     name: str
@@ -63,7 +63,7 @@ class Finding:
 
 
 def analyse(
-    follow_up: FollowUp, models: Sequence[Contender], subgroups: Sequence[Mapping[str, Mask]], settings: Settings
+    follow_up: FollowUp, models: Sequence[EvaluatedModel], subgroups: Sequence[Mapping[str, Mask]], settings: Settings
 ) -> list[Finding]:
     """`subgroups` holds one or more divisions of the scans. Each subgroup is compared with its division's largest."""
     analysis = _Analysis(follow_up, models, settings)
@@ -79,7 +79,7 @@ def analyse(
 
 @dataclass(frozen=True, eq=False)
 class _Job:
-    model: Contender
+    model: EvaluatedModel
     group: str
     section: Section
     plans: list[Plan]
@@ -87,12 +87,12 @@ class _Job:
 
 
 class _Analysis:
-    def __init__(self, follow_up: FollowUp, models: Sequence[Contender], settings: Settings) -> None:
+    def __init__(self, follow_up: FollowUp, models: Sequence[EvaluatedModel], settings: Settings) -> None:
         self._follow_up, self._models, self._settings = follow_up, models, settings
         self._parts: dict[bytes, Part] = {}
         self.lung_rads = lung_rads = next((model for model in models if model.categories), None)
         self.categories: dict[str, Mask] = {}
-        self._workloads: dict[Contender, Cuts] = {}
+        self._workloads: dict[EvaluatedModel, Cuts] = {}
         self._common = np.all([model.scored for model in models], axis=0)
         if lung_rads:
             ranks = np.fmax.reduce(lung_rads.forecast.scores, axis=1)
@@ -101,7 +101,7 @@ class _Analysis:
             loads = {name: int((ranks[self._common] >= rank).sum()) for name, rank in positive.items()}
             self._workloads = {model: self._at_workloads(model, loads) for model in models if any(loads.values())}
 
-    def _at_workloads(self, model: Contender, loads: Mapping[str, int]) -> Cuts:
+    def _at_workloads(self, model: EvaluatedModel, loads: Mapping[str, int]) -> Cuts:
         forecast = model.forecast.where(self._common)
         return {
             year: [Cut.flagging(WORKLOAD + name, values, n, ACCEPTED_RISKS[name]) for name, n in loads.items() if n]
@@ -126,7 +126,7 @@ class _Analysis:
         yield from self._run([*jobs, *later_jobs, *further], [*pairs, *later_pairs])[0]
 
     def of_group(
-        self, group: str, members: Mask, section: Section, models: Sequence[Contender]
+        self, group: str, members: Mask, section: Section, models: Sequence[EvaluatedModel]
     ) -> tuple[list[Finding], dict[str, dict[Key, Measure]]]:
         return self._run(*self._jobs(group, members, section, models))
 
@@ -145,12 +145,12 @@ class _Analysis:
                         yield Finding(name, group, key, _difference(value, baseline), Section.SUBGROUP, "", largest)
 
     def _jobs(
-        self, group: str, members: Mask, section: Section, models: Sequence[Contender]
+        self, group: str, members: Mask, section: Section, models: Sequence[EvaluatedModel]
     ) -> tuple[list[_Job], list[tuple[_Job, _Job]]]:
         """Return what to measure in one group, and the pairs of those jobs that are subtracted."""
-        jobs: dict[tuple[Contender, bytes], _Job] = {}
+        jobs: dict[tuple[EvaluatedModel, bytes], _Job] = {}
 
-        def on(model: Contender, scored: Mask, *, reported: bool) -> _Job:
+        def on(model: EvaluatedModel, scored: Mask, *, reported: bool) -> _Job:
             if (model, scored.tobytes()) not in jobs:
                 part, forecast = self._part(scored & members), model.forecast
                 plans = list(measures.ranking_plans(part, forecast, self._settings.convention))
@@ -180,7 +180,7 @@ class _Analysis:
                 at_workloads.append(_Job(model, group, section, plans))
         return [*jobs.values(), *at_workloads], [*pairs, *combinations(at_workloads, 2)]
 
-    def _further_jobs(self, model: Contender) -> Iterator[_Job]:
+    def _further_jobs(self, model: EvaluatedModel) -> Iterator[_Job]:
         part, forecast = self._part(model.scored), model.forecast
         yield _Job(model, EVERYONE, Section.EVERYONE, list(measures.skipping_plans(part, forecast)))
         yield _Job(model, EVERYONE, Section.CALIBRATION_BIN, list(measures.bin_plans(part, forecast)))
@@ -188,7 +188,7 @@ class _Analysis:
         for group, members in (groups if model is self.lung_rads else self._risk_groups(model)).items():
             yield _Job(model, group, Section.RISK_GROUP, list(measures.incidence_plans(self._part(members), forecast)))
 
-    def _risk_groups(self, model: Contender) -> dict[str, Mask]:
+    def _risk_groups(self, model: EvaluatedModel) -> dict[str, Mask]:
         """Band the scans by the model's last risk or, without one, its last score."""
         kind, outputs = ("risk", model.forecast.risks) if model.calibrated else ("score", model.forecast.scores)
         index = np.flatnonzero(~np.isnan(outputs[model.scored]).any(axis=0))[-1]
@@ -206,7 +206,7 @@ class _Analysis:
         self, jobs: Sequence[_Job], pairs: Sequence[tuple[_Job, _Job]]
     ) -> tuple[list[Finding], dict[str, dict[Key, Measure]]]:
         """Return the findings, and what was measured of each model."""
-        found = dict(zip(jobs, carry_out(self._follow_up, [job.plans for job in jobs], self._settings), strict=True))
+        found = dict(zip(jobs, run_plans(self._follow_up, [job.plans for job in jobs], self._settings), strict=True))
         self._parts.clear()
         findings: list[Finding] = []
         by_model: dict[str, dict[Key, Measure]] = {}
@@ -233,7 +233,7 @@ def _rounded(cuts: list[float]) -> list[float]:
     return max(versions, key=lambda version: len(set(version)))
 
 
-def _comparable(key: Key, first: Contender, second: Contender) -> bool:
+def _comparable(key: Key, first: EvaluatedModel, second: EvaluatedModel) -> bool:
     """Sensitivities compare at one workload or one risk. Net benefits compare only if a false flag costs the same."""
     same_risk = key.rule.startswith("threshold=") and first.calibrated and second.calibrated
     if key.metric == "sensitivity":

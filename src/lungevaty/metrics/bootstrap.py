@@ -1,11 +1,11 @@
 """Resampling patients, and percentile intervals."""
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from lungevaty.hardware.capacity import usable_cores
 from lungevaty.metrics.follow_up import Floats
 from lungevaty.metrics.horizon import Resamples
 
@@ -45,7 +45,7 @@ def bootstrap(statistics: Sequence[Statistic], cohort: Resamples, resamples: int
         counts = draw_counts(patients, min(size, resamples - start), np.random.default_rng([seed, start]))
         return values_in(Resamples(counts, cohort.censoring))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
         return np.hstack([values_in(cohort), *threads.map(resampled, range(0, resamples, size))])
 
 

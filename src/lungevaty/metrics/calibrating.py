@@ -19,10 +19,7 @@ def fit_calibration(
     scores: ArrayLike, event: ArrayLike, days: ArrayLike, patient_ids: ArrayLike, died: ArrayLike = False
 ) -> Calibration:
     """Fit a calibration to held-out (scans, 6) scores, for as many years as the follow-up allows."""
-    return calibration_for(np.asarray(scores, dtype=np.float64), FollowUp.from_days(patient_ids, event, days, died))
-
-
-def calibration_for(scores: Floats, follow_up: FollowUp) -> Calibration:
+    scores, follow_up = np.asarray(scores, dtype=np.float64), FollowUp.from_days(patient_ids, event, days, died)
     return HazardFit(scores, usable_risk_sets(scores, follow_up)).score
 
 

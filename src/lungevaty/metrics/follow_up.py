@@ -58,10 +58,6 @@ class FollowUp:
         patient = _numbered(self.patient[keep])
         return FollowUp(patient, self.event[keep], self.days[keep], self.died[keep], self.cancer[keep], self.year[keep])
 
-    def each_once(self) -> Floats:
-        """Return the (patients, 1) counts of the cohort itself, as opposed to a resample."""
-        return np.ones((self.patients, 1))
-
 
 @dataclass(frozen=True, eq=False)
 class Forecast:

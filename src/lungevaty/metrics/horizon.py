@@ -166,4 +166,4 @@ class WeightedSums:
 
 def as_observed(follow_up: FollowUp) -> Resamples:
     """Return the one "resample" that is the cohort itself."""
-    return Resamples(follow_up.each_once(), Censoring(follow_up))
+    return Resamples(np.ones((follow_up.patients, 1)), Censoring(follow_up))

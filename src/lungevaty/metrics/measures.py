@@ -140,10 +140,10 @@ def measure(follow_up: FollowUp, forecast: Forecast, settings: Settings, cuts: C
     plans = list(ranking_plans(part, forecast, settings.convention))
     if cuts is not None:
         plans += [*incidence_plans(part, forecast), *slope_plans(part, forecast), *cut_plans(part, forecast, cuts)]
-    return carry_out(follow_up, [plans], settings)[0]
+    return run_plans(follow_up, [plans], settings)[0]
 
 
-def carry_out(follow_up: FollowUp, jobs: Sequence[Sequence[Plan]], settings: Settings) -> list[dict[Key, Measure]]:
+def run_plans(follow_up: FollowUp, jobs: Sequence[Sequence[Plan]], settings: Settings) -> list[dict[Key, Measure]]:
     """Run every job on the same resamples. Those depend only on the cohort and the seed, so calls are paired too."""
     statistics = [partial(plan.part.apply, plan.make()) for job in jobs for plan in job if not plan.why_undefined]
     rows = iter(bootstrap(statistics, as_observed(follow_up), settings.resamples, settings.seed))

@@ -148,7 +148,7 @@ class HazardFit:
         return best
 
 
-def given_terms(sets: RiskSets, values: Floats) -> RiskSets:
+def with_conditional_censoring(sets: RiskSets, values: Floats) -> RiskSets:
     """Weigh the dead by the chance of being followed that scans with their (scans, terms) values have.
 
     Otherwise a group whose follow-up is short, such as a new scanner's, would have only its dead left in the later

@@ -66,7 +66,7 @@ def paper_tables(results: Results) -> tuple[PrintedTable, PrintedTable]:
     end = f". {SYNTHETIC_NOTICE}" if results.synthetic else "."
     if len({finding.estimate.scans for finding in own if finding.key.metric == "c_index"}) > 1:
         end += " The models scored different scans; compare them by their paired differences."
-    why = " It replaces the trapezoid PR-AUC, which flatters a score with many ties." * (precision != "pr_auc")
+    why = " It replaces the trapezoid PR-AUC, which is inflated by tied scores." * (precision != "pr_auc")
     return (
         _by_year(results, "Table 1", f"ROC-AUC by year and C-index {method}{end}", own, ["roc_auc"]),
         _by_year(results, "Table 2", f"{_NAMES[precision]} by year {method}{end}{why}", own, [precision]),

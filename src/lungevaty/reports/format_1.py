@@ -15,8 +15,8 @@ _CROP = re.compile(r"It is (\d+) mm high, (\d+) wide and (\d+) deep, and the lun
 _VOXELS = re.compile(r"<dt>Voxels</dt><dd>([^<]*)</dd>")
 
 
-def record_from_page(page: Path, record: Path) -> bool:
-    """Write a record of an old page's pictures, and say whether it was such a page."""
+def record_from_page(page: Path, record: Path) -> None:
+    """Write a record of an old page's pictures. Any other page is passed over."""
     head, _, rest = page.read_text("utf-8", "replace").partition('<section class="card" id="attention">')
     attention, _, crop = rest.partition('<section class="card" id="crop">')
     size, voxels = _CROP.search(crop), _VOXELS.search(head)
@@ -25,10 +25,9 @@ def record_from_page(page: Path, record: Path) -> bool:
         for times, x, y, z, figures in _PEAK.findall(attention)
     )
     if not (peaks and size and voxels):
-        return False
+        return
     crop_size = CropSize(int(size[1]), int(size[3]), int(size[2]), round(1000 * float(size[4])))
     write_findings(record, Findings(peaks, _pictures(crop), crop_size, html.unescape(voxels[1])), {})
-    return True
 
 
 def _pictures(figures: str) -> tuple[Picture, ...]:

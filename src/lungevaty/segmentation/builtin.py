@@ -1,4 +1,4 @@
-"""The segmenter that needs no download: seeds of lung and of other air race each other out to the walls."""
+"""The segmenter that needs no download: competitive region growing from seeds of lung and of other air."""
 
 import math
 
@@ -33,7 +33,7 @@ def label_lungs(torso: Torso) -> NDArray[np.uint8]:
         # The airways are a barrier and do not spread: they would run down the bronchi into lung too dense for a core.
         labels = flood(labels, ((passable & ~seeds.airways, reach) for passable, reach in _stages(torso, seeds)))
         labels[seeds.airways] = _OTHER_AIR
-        # The recess beside the ribs slants outwards in a sheet so thin that the race leaves its edge behind.
+        # The recess beside the ribs slants outwards in a sheet so thin that region growing leaves its edge behind.
         left_behind, sideways = (labels == 0) & torso.body & (torso.hu < _EDGE_HU), (0, 0, torso.steps(_EDGE_MM)[2])
         for side in Side:
             lung = labels == side.value

@@ -1,4 +1,4 @@
-"""Whether airless lung hides part of the box from a segmenter that follows air.
+"""Whether airless lung makes the crop of a threshold-based segmenter too small.
 
 Consolidation, collapse and effusion settle at the back of the base, and look like the liver or the chest wall. A
 healthy lung ends there in a thin recess behind the diaphragm, against the ribs and well behind the vertebrae. A

@@ -96,7 +96,7 @@ class Parts:
 
 
 def flood(seeds: NDArray[np.uint8], stages: Iterable[tuple[Mask, float]]) -> NDArray[np.uint8]:
-    """Let labels race outwards through each mask in turn, for at most so many steps. The first to arrive stays."""
+    """Grow labels through each mask in turn, for at most so many steps. A voxel keeps the first to reach it."""
     labels = np.pad(seeds, 1)  # a border that nothing enters keeps flat neighbours inside the array
     flat = labels.reshape(-1)
     offsets = [sign * stride for stride in labels.strides for sign in (1, -1)]

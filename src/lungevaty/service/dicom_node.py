@@ -18,6 +18,7 @@ from pynetdicom.service_class import ServiceClass, StorageServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
 from lungevaty.batch.tasks import digest
+from lungevaty.imaging.dicom.attributes import CT_CLASSES
 from lungevaty.service.intake import QueueFullError, TooLargeError, add_image
 from lungevaty.service.job import Labels
 from lungevaty.service.jobs import JobQueue
@@ -29,7 +30,6 @@ SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 MOST_ASSOCIATIONS = 64
 LARGEST_PDU_BYTES = 1 << 20
 
-CT_CLASSES = (uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 LOSSLESS_SYNTAXES = (
     *uid.UncompressedTransferSyntaxes,
     *(uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless),

@@ -26,7 +26,7 @@ from lungevaty.service.ark_attention import save_attention
 from lungevaty.service.dicom_results import images_behind
 from lungevaty.service.intake import flush_tree
 from lungevaty.service.job import ATTENTION, EMBEDDING, PICTURE, RECORD, Basis, Job, Origin
-from lungevaty.service.sorting import letting_go_of_files, the_study
+from lungevaty.service.sorting import closing_archives, only_study
 
 
 class Survey(NamedTuple):
@@ -41,7 +41,7 @@ def warm_up() -> None:
 
 def tidily(work: Callable[[Any], Any], value: Any) -> Any:
     """Do a step, and leave no file open. Warnings about malformed headers would put their values in the log."""
-    with letting_go_of_files(), warnings.catch_warnings(action="ignore"):
+    with closing_archives(), warnings.catch_warnings(action="ignore"):
         return work(value)
 
 
@@ -51,7 +51,7 @@ def ignoring_task(work: Callable[[], Any], _: object) -> Any:
 
 def survey(job: Job, reports: Sequence[Path]) -> Survey:
     """Find what to score. `reports` are the structured reports that were made for the job so far."""
-    study = the_study(job)
+    study = only_study(job)
     basis = basis_of(job, study) if isinstance(study, Scan) else None
     if not (job.result and job.result.is_scored):
         return Survey(study, basis)

@@ -9,7 +9,7 @@ from lungevaty.service.jobs import JobQueue
 from lungevaty.service.served_model import ServedModel
 from lungevaty.service.worklist import one_for_each_scan
 from lungevaty.store.results import as_table
-from lungevaty.tables.prediction_rows import RISK_INPUTS, RISKS, SCORES, Row
+from lungevaty.tables.prediction_rows import PROVENANCE, RISK_INPUTS, RISKS, SCORES, Row
 from lungevaty.tables.table import csv_text
 
 UNFINISHED, OTHER_MODEL = "unfinished", "other_model"
@@ -46,6 +46,6 @@ def row_without_scores(job: Job) -> Row:
     if not job.is_scored:
         return row
     message = f"Another model scored it. Its scores are in predictions.csv?model={row['model_hash']}."
-    of_the_model = (*SCORES, *RISKS, RISK_INPUTS, "warnings", "model_hash", "segmenter", "precision", "version")
+    of_the_model = (*SCORES, *RISKS, RISK_INPUTS, "warnings", *PROVENANCE)
     rest = {column: cell for column, cell in row.items() if column not in of_the_model}
     return rest | {"status": "refused", "reason": OTHER_MODEL, "message": message}

@@ -29,7 +29,7 @@ class Sorted(NamedTuple):
 
 
 @contextmanager
-def letting_go_of_files() -> Iterator[None]:
+def closing_archives() -> Iterator[None]:
     """A zip that a worker kept open would outlive its deletion."""
     try:
         yield
@@ -37,7 +37,7 @@ def letting_go_of_files() -> Iterator[None]:
         close_archives()
 
 
-def the_study(job: Job) -> Scan | Refusal:
+def only_study(job: Job) -> Scan | Refusal:
     studies, _ = _studies_in(job.images)
     if len(studies) > 1:
         raise ScanRefusedError(Reason.SEVERAL_STUDIES, f"The files hold {len(studies)} studies. Send one at a time.")

@@ -17,7 +17,7 @@ from lungevaty.core.version import __version__
 from lungevaty.store.journal import Journal, Record
 from lungevaty.store.scan_outputs import Output, scan_files
 from lungevaty.store.seen_patients import SeenPatients
-from lungevaty.tables.prediction_rows import COLUMNS, RISK_INPUTS, RISKS, SCORES, Row, scan_cells
+from lungevaty.tables.prediction_rows import COLUMNS, RISK_INPUTS, RISKS, SCORES, Row, label_cells, scan_cells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -165,13 +165,5 @@ def _scored(records: Iterable[Record]) -> list[Row]:
 
 
 def _passed_through(scan: Scan) -> Row:
-    cells = {
-        "split": scan.split,
-        "event": scan.outcome and str(int(scan.outcome.event)),
-        "days": scan.outcome and f"{scan.outcome.days:.10g}",
-        "died": scan.outcome and scan.outcome.died and "1",
-        "lobe": scan.lobe and scan.lobe.name.lower(),
-        "side": scan.side and scan.side.name.lower(),
-    }
-    known = {column: cell for column, cell in cells.items() if cell}
+    known = {column: cell for column, cell in label_cells(scan).items() if cell}
     return known | {f"manifest_{name}" if name in COLUMNS else name: value for name, value in scan.extra.items()}

@@ -61,9 +61,8 @@ def answers_in(table: Table) -> pd.DataFrame:
     return people.assign(race=pd.array(table.choices("race", races | unknown, optional=True), dtype="str"))
 
 
-def plco_risks(table: Table) -> "pd.Series[float]":
-    """Return each row's six-year risk, NaN where PLCOm2012 cannot score it."""
-    people = answers_in(table)
+def plco_risks(people: pd.DataFrame) -> "pd.Series[float]":
+    """Return the six-year risk for each row of `answers_in`, NaN where PLCOm2012 cannot score it."""
     return six_year_risk(people[faults_in(people).reasons == ""]).reindex(people.index)
 
 

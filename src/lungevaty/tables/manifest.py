@@ -16,6 +16,7 @@ from lungevaty.core.errors import InputError
 from lungevaty.core.options import MaskScheme
 from lungevaty.core.outcome import DAYS_PER_YEAR, Outcome
 from lungevaty.core.scan import Scan
+from lungevaty.tables.prediction_rows import label_cells
 from lungevaty.tables.table import YES_OR_NO, Table, TableSource, read_table, write_table
 
 COLUMNS = (
@@ -23,6 +24,7 @@ COLUMNS = (
     *("lobe", "side", "mask", "mask_scheme", "nodules", "files", "fallbacks", "series_note"),
 )
 SPLITS = ("train", "dev", "test")
+SPLIT_SPELLINGS = {"training": "train", "val": "dev", "valid": "dev", "validation": "dev"}
 MAX_DAYS = 100 * DAYS_PER_YEAR
 DEATH_SPELLING = "(?!.*cause).*(death|(?<!stu)died|deceased|mortality|vitalstatus).*|(is)?dead|dod"  # a column name
 
@@ -101,7 +103,7 @@ def read_splits(table: Table, patient_column: str = "patient_id") -> "pd.Series[
 
 
 def split_names(cells: "pd.Series[str]") -> "pd.Series[str]":
-    return cells.str.lower().replace({"training": "train", "val": "dev", "valid": "dev", "validation": "dev"})
+    return cells.str.lower().replace(SPLIT_SPELLINGS)
 
 
 def _paths(table: Table, column: str) -> list[Path | None]:
@@ -137,12 +139,8 @@ def write_manifest(path: Path, scans: Iterable[Scan]) -> None:
             "patient_id": scan.patient_id,
             "path": shown(scan.path),
             "series_uid": scan.series_uid,
-            "split": scan.split,
-            "event": str(int(scan.outcome.event)) if scan.outcome else "",
-            "days": f"{scan.outcome.days:.10g}" if scan.outcome else "",
+            **label_cells(scan),
             "died": str(int(scan.outcome.died)) if scan.outcome and deaths_known else "",
-            "lobe": scan.lobe.name.lower() if scan.lobe else "",
-            "side": scan.side.name.lower() if scan.side else "",
             "mask": shown(scan.mask),
             "mask_scheme": scan.mask_scheme.value if scan.mask else "",
             "nodules": shown(scan.nodules),

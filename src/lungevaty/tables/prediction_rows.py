@@ -14,11 +14,12 @@ Row = dict[str, Any]
 SCORES = [f"score_{year}" for year in range(1, YEARS + 1)]
 RISKS = [f"risk_{year}" for year in range(1, YEARS + 1)]
 RISK_INPUTS = "risk_inputs"  # after the risks of an adapted model
+PROVENANCE = [field.name for field in fields(Provenance)]
 COLUMNS = [
     *("scan_id", "patient_id", "source", "series_uid", "status", "reason", "message", "warnings"),
     *SCORES,
     *RISKS,
-    *(field.name for field in fields(Provenance)),
+    *PROVENANCE,
 ]
 
 
@@ -37,6 +38,19 @@ def result_row(result: Prediction | Refusal) -> Row:
 def scan_cells(scan: Scan) -> Row:
     source = valid_utf8(str(scan.path or ""))
     return {"scan_id": scan.scan_id, "patient_id": scan.patient_id, "source": source, "series_uid": scan.series_uid}
+
+
+def label_cells(scan: Scan) -> Row:
+    """Return the split, outcome and tumour site as a manifest spells them, with "" for what is not known."""
+    outcome = scan.outcome
+    return {
+        "split": scan.split,
+        "event": str(int(outcome.event)) if outcome else "",
+        "days": f"{outcome.days:.10g}" if outcome else "",
+        "died": "1" if outcome and outcome.died else "",
+        "lobe": scan.lobe.name.lower() if scan.lobe else "",
+        "side": scan.side.name.lower() if scan.side else "",
+    }
 
 
 def _cell(value: float) -> float | None:

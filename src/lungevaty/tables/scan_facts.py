@@ -14,9 +14,7 @@ from lungevaty.core.calibration import log_odds
 from lungevaty.core.options import DateOrder
 from lungevaty.core.outcome import DAYS_PER_YEAR
 from lungevaty.core.risk_inputs import PLCO, Floats, History, score_level
-from lungevaty.metrics.plco import six_year_risk
-from lungevaty.tables.clinical import COLUMNS as QUESTIONS
-from lungevaty.tables.clinical import answers_in, faults_in
+from lungevaty.tables.clinical import answers_in, plco_risks
 from lungevaty.tables.column_names import with_our_names
 from lungevaty.tables.dates import read_dates
 from lungevaty.tables.files import column_key
@@ -119,8 +117,7 @@ class Records:
         for table, rows in self._sources:
             answers = answers_in(table).reset_index(drop=True).reindex(rows).reset_index(drop=True)
             people = answers if people.empty else people.fillna(answers)
-        valid = people[faults_in(people[list(QUESTIONS)]).reasons == ""]
-        return six_year_risk(valid).reindex(people.index).to_numpy().astype(np.float64)
+        return plco_risks(people).to_numpy().astype(np.float64)
 
 
 def _known(table: Table, column: str) -> Table:
@@ -152,7 +149,7 @@ def _shared_by_people(patients: "pd.Series[str]", days: Floats, tables: Sequence
     sex, age = (np.concatenate([table.text(column).str.lower() for table in tables]) for column in ("sex", "age"))
     facts = pd.DataFrame(
         {
-            "is_male": pd.Series(sex).map({"f": 0, "female": 0, "m": 1, "male": 1}),
+            "is_male": pd.Series(sex).replace(_SAME_WORDS).map({"f": 0, "m": 1}),
             "age": pd.to_numeric(age, errors="coerce"),
             "year": days / DAYS_PER_YEAR,
         }

@@ -112,7 +112,7 @@ def _change_some(
             view.copy_(changed)
 
 
-def _beside(volumes: Tensor, values: ArrayLike) -> Tensor:
+def _on_device_of(volumes: Tensor, values: ArrayLike) -> Tensor:
     return torch.from_numpy(np.asarray(values, np.float32)).to(volumes.device, non_blocking=volumes.is_cuda)
 
 
@@ -120,7 +120,9 @@ def _rotate(volumes: Tensor, angles_rad: list[NDArray[np.float64]]) -> Tensor:
     """Turn about the centre, in voxel units, repeating the edge."""
     shape = volumes.shape[2:]
     # grid_sample wants coordinates last axis first, from -1 to 1. A coordinate is a sum of one term per output axis.
-    steps = _beside(volumes, [(_rotation(angles) * 2 / np.array(shape)[:, None])[::-1].T for angles in angles_rad])
+    steps = _on_device_of(
+        volumes, [(_rotation(angles) * 2 / np.array(shape)[:, None])[::-1].T for angles in angles_rad]
+    )
     first, second, third = (
         (torch.arange(side, device=volumes.device)[:, None] - (side - 1) / 2) * steps[:, None, axis]
         for axis, side in enumerate(shape)
@@ -142,7 +144,7 @@ def _shift_histogram(images: Tensor, levels: list[NDArray[np.float64]]) -> Tenso
     """Map values through the straight lines from knot to knot."""
     pieces = len(HISTOGRAM_KNOTS) - 1
     slopes = np.diff(levels) / np.diff(HISTOGRAM_KNOTS)
-    slope, offset = _beside(images, [slopes, np.asarray(levels)[:, :-1] - slopes * HISTOGRAM_KNOTS[:-1]])
+    slope, offset = _on_device_of(images, [slopes, np.asarray(levels)[:, :-1] - slopes * HISTOGRAM_KNOTS[:-1]])
     values = images.flatten(1)
     piece = (values + 1).mul_(pieces / 2).clamp_(0, pieces - 1).long()
     return offset.gather(1, piece).addcmul_(slope.gather(1, piece), values).view_as(images)
@@ -150,8 +152,8 @@ def _shift_histogram(images: Tensor, levels: list[NDArray[np.float64]]) -> Tenso
 
 def _sharpen(images: Tensor, sharpening: list[tuple[NDArray[np.float64], float]]) -> Tensor:
     """Blur, then add back many times what a second blur would take away."""
-    sigmas = _beside(images, [sigmas for sigmas, _ in sharpening])
-    gain = _beside(images, [gain for _, gain in sharpening]).view(-1, 1, 1, 1, 1)
+    sigmas = _on_device_of(images, [sigmas for sigmas, _ in sharpening])
+    gain = _on_device_of(images, [gain for _, gain in sharpening]).view(-1, 1, 1, 1, 1)
     blurred = _blur(images, sigmas[:, 0])
     return _blur(blurred, sigmas[:, 1]).lerp_(blurred, 1 + gain)
 

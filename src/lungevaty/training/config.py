@@ -39,7 +39,7 @@ class Machine:
 
     device: str = "auto"
     precision: Precision = Precision.AUTO
-    scans_per_pass: int | None = None  # None puts a process's whole share of the batch through at once
+    scans_per_pass: int | None = None  # the micro-batch size; None is a process's whole share of the batch
     activation_checkpointing: bool = False
     compile: bool | None = None  # None compiles on CUDA alone
     loader_threads: int = 4

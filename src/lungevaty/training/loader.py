@@ -20,7 +20,7 @@ Job = TypeVar("Job")
 
 @dataclass(frozen=True)
 class Batch:
-    """The scans of one pass, before augmentation."""
+    """One micro-batch, before augmentation."""
 
     tensors: Mapping[str, Tensor]
     draws: Sequence[Draw] = ()

@@ -18,13 +18,13 @@ from lungevaty.training.stepper import Stepper, batch_norms, batches_of, make_op
 
 def train(stage: Stage, settings: Settings) -> None:
     """Take whichever of the schedule's steps the output folder's checkpoint has not yet behind it."""
-    if batch_norms(stage.network):  # which normalise over a pass, so that its size is part of the result
+    if batch_norms(stage.network):  # which normalise over a micro-batch, so that its size is part of the result
         settings = {**settings, "machine.scans_per_pass": len(stage.passes[0])}
     try:
         _Run(stage, settings).finish()
     except torch.OutOfMemoryError as error:
         advice = "Lower machine.scans_per_pass, or set machine.activation_checkpointing"
-        raise LungEvatyError(f"Out of memory with {len(stage.passes[0])} scans in a pass. {advice}.") from error
+        raise LungEvatyError(f"Out of memory with a micro-batch of {len(stage.passes[0])} scans. {advice}.") from error
 
 
 class _Run:

@@ -16,7 +16,7 @@ from lungevaty.core.errors import InputError
 from lungevaty.hardware.device import pick_device, pick_dtype
 from lungevaty.training.config import Machine
 
-PATIENCE = timedelta(hours=1)  # for a process that is compiling, or writing to a slow disk
+COLLECTIVE_TIMEOUT = timedelta(hours=1)  # for a process that is compiling, or writing to a slow disk
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Processes:
     device: torch.device  # this process's own
     dtype: torch.dtype
     rank: int = 0
-    count: int = 1
+    world_size: int = 1
 
     @property
     def is_first(self) -> bool:
@@ -40,7 +40,7 @@ class Processes:
 
     def add_up(self, tensor: Tensor) -> Tensor:
         """Replace a tensor on this device with its sum over all processes."""
-        if self.count > 1:
+        if self.world_size > 1:
             distributed.all_reduce(tensor)
         return tensor
 
@@ -48,10 +48,10 @@ class Processes:
         self.add_up(torch.zeros(1, device=self.device)).item()
 
     def passes(self, batch: int, scans_per_pass: int | None) -> list[range]:
-        """Return the places in a batch that this process takes, a range for each forward and backward pass."""
-        if batch % self.count:
-            raise InputError(f"schedule.batch is {batch}, which {self.count} processes cannot share equally.")
-        share = range(self.rank * batch // self.count, (self.rank + 1) * batch // self.count)
+        """Return the places in a batch that this process takes, a range for each micro-batch."""
+        if batch % self.world_size:
+            raise InputError(f"schedule.batch is {batch}, which {self.world_size} processes cannot share equally.")
+        share = range(self.rank * batch // self.world_size, (self.rank + 1) * batch // self.world_size)
         size = scans_per_pass or len(share)
         return [share[start : start + size] for start in range(0, len(share), size)]
 
@@ -59,17 +59,19 @@ class Processes:
 @contextmanager
 def joined(machine: Machine) -> Iterator[Processes]:
     """Pick this process's device, and under torchrun meet the others. Calls may be nested."""
-    device, count = pick_device(machine.device), int(os.environ.get("WORLD_SIZE", "1"))
+    device, world_size = pick_device(machine.device), int(os.environ.get("WORLD_SIZE", "1"))
     if device.type == "cuda":
-        if count > 1 and device.index is not None:
+        if world_size > 1 and device.index is not None:
             raise InputError('Under torchrun each process takes its own GPU: set machine.device to "cuda".')
         device = pick_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}") if device.index is None else device
         torch.cuda.set_device(device)
-    opens_group = count > 1 and not distributed.is_initialized()
+    opens_group = world_size > 1 and not distributed.is_initialized()
     if opens_group:
         # Imported later, it would keep the group as a default argument, whose threads can then abort Python's exit.
         importlib.import_module("torch.distributed.nn")
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-    yield Processes(device, pick_dtype(machine.precision, device), distributed.get_rank() if count > 1 else 0, count)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=COLLECTIVE_TIMEOUT)
+    yield Processes(
+        device, pick_dtype(machine.precision, device), distributed.get_rank() if world_size > 1 else 0, world_size
+    )
     if opens_group:  # after an error this could wait for ever, and torchrun ends the others anyway
         distributed.destroy_process_group()

@@ -21,7 +21,7 @@ from lungevaty.training.loader import Batch, stacked
 from lungevaty.training.losses import reconstruction_loss
 from lungevaty.training.processes import Processes
 from lungevaty.training.sampling import scan_random, shuffled_batch
-from lungevaty.training.stage import EpochReport, Stage, building
+from lungevaty.training.stage import EpochReport, Stage, seeded_init
 
 PICTURE_WIDTH_PIXELS, CAPTION_HEIGHT_PIXELS = 720, 16
 
@@ -36,7 +36,7 @@ class ReconstructionStage(Stage):
         architecture = config.architecture or PrimusArchitecture()
         if not isinstance(architecture, PrimusArchitecture):
             raise InputError("Only the Primus network can be pretrained. Sybil's starts from Kinetics or from scratch.")
-        with building(config.seed):
+        with seeded_init(config.seed):
             network = MaskedAutoencoder(architecture, config.decoder, cache.input_shape)
         self.architecture = architecture
         self.weights = {"reconstruction": 1.0}

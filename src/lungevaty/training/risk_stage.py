@@ -108,7 +108,7 @@ class RiskStage(Stage):
     def _score_dev(self) -> Tensor:
         processes, size = self.processes, len(self.passes[0])
         logits = torch.zeros(len(self.dev), YEARS, device=processes.device)
-        starts = range(processes.rank * size, len(self.dev), processes.count * size)
+        starts = range(processes.rank * size, len(self.dev), processes.world_size * size)
         jobs = [slice(start, start + size) for start in starts]
 
         def load(rows: slice) -> Batch:

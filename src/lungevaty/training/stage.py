@@ -93,7 +93,7 @@ class Stage(ABC):
 
 
 @contextmanager
-def building(seed: int) -> Iterator[None]:
+def seeded_init(seed: int) -> Iterator[None]:
     """Make random weights that depend on the seed alone, and report a network that does not fit the cache."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -26,7 +26,7 @@ from lungevaty.store.seen_patients import patients_seen_by
 from lungevaty.training.checkpoint import read_tensors, under, write_tensors
 from lungevaty.training.config import FinetuneConfig
 from lungevaty.training.run_folder import AUTOENCODER
-from lungevaty.training.stage import building
+from lungevaty.training.stage import seeded_init
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def starting_point(config: FinetuneConfig, recipe: BaseRecipe) -> StartingPoint:
     if wanted and any(value != vars(wanted).get(name) for name, value in vars(loaded).items() if name not in free):
         raise InputError(f"{source} is a {loaded}, which `network` contradicts. Leave `network` out.")
     card = dataclasses.replace(card, architecture=wanted or loaded, calibration=None)
-    with building(config.seed):
+    with seeded_init(config.seed):
         network = (wanted or loaded).build(recipe.input_shape)
     if source:
         part = network if start.model else network.encoder

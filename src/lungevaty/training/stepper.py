@@ -41,19 +41,19 @@ class Stepper:
         self._learning = [weight for weight in stage.network.parameters() if weight.requires_grad]
         self._statistics = _RunningStatistics([] if frozen else batch_norms(encoder), stage.processes)
         self._shared = None
-        if stage.processes.count > 1:
+        if stage.processes.world_size > 1:
             self._shared = DistributedDataParallel(stage.network, gradient_as_bucket_view=True)
 
     def step(self, batches: Iterator[Batch], learning_rate: float) -> Tensor:
         """Take one step's passes from `batches`. Return this process's part of each figure in `names`."""
-        stage, count = self._stage, self._stage.processes.count
+        stage, world_size = self._stage, self._stage.processes.world_size
         parts = []
         for places in stage.passes:
             with self._shared.no_sync() if self._shared and places != stage.passes[-1] else nullcontext():
                 terms = stage.losses(self._forward, next(batches))
                 self._statistics.after_forward()
                 loss = torch.stack([terms[name] * weight for name, weight in stage.weights.items()]).sum()
-                (loss * count).backward()  # the processes' gradients are averaged, and we want their sum
+                (loss * world_size).backward()  # the processes' gradients are averaged, and we want their sum
             parts.append(torch.stack([loss, *(terms[name] for name in stage.weights)]).detach())
             self._statistics.after_backward()
         self._statistics.after_step()
@@ -61,7 +61,7 @@ class Stepper:
         self._optimiser.param_groups[0]["lr"] = learning_rate
         self._optimiser.step()
         self._optimiser.zero_grad()
-        return torch.cat([torch.stack(parts).sum(dim=0), norm[None] / count])
+        return torch.cat([torch.stack(parts).sum(dim=0), norm[None] / world_size])
 
     def _forward(self, *inputs: Tensor) -> Any:
         with self._stage.processes.autocast():
@@ -93,7 +93,9 @@ class _RunningStatistics:
 
     def after_step(self) -> None:
         if self._buffers:
-            self._standing = self._processes.add_up(torch.stack(self._of_passes).mean(dim=0)) / self._processes.count
+            self._standing = (
+                self._processes.add_up(torch.stack(self._of_passes).mean(dim=0)) / self._processes.world_size
+            )
             self._of_passes.clear()
             self._restore()
 

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from lungevaty.cli import options
+from lungevaty.cli.fit_options import ClinicalOption
 from lungevaty.cli.table_options import DateOrderOption
 from lungevaty.core.downloads import DEFAULT_MODEL
 from lungevaty.core.errors import InputError
@@ -74,10 +75,7 @@ def serve(
     ] = _DEFAULT.keep_images_h,
     segmenter: options.ModelsSegmenterOption = None,
     segmenter_weights: options.SegmenterWeightsOption = None,
-    clinical: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Clinical values, for M3FM or an adapted model."),
-    ] = None,
+    clinical: ClinicalOption = None,
     date_order: DateOrderOption = None,
     precision: options.PrecisionOption = Precision.AUTO,
     device: options.DeviceOption = "auto",

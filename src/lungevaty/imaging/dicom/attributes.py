@@ -42,7 +42,7 @@ _KEYWORDS = {int(Tag(keyword)): keyword for keyword in _WANTED.split()}
 _TAGS: list[Any] = list(_KEYWORDS)
 _SEQUENCES = {keyword for keyword in _KEYWORDS.values() if keyword.endswith("Sequence")}
 _PIXEL_DATA = int(Tag("PixelData"))
-_CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
+CT_CLASSES = {uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage}
 _UNCOMPRESSED = frozenset(uid.UncompressedTransferSyntaxes)
 
 _PREAMBLE_BYTES = 128
@@ -71,7 +71,7 @@ class Attributes:
 
     @property
     def may_be_ct_image(self) -> bool:
-        return self._sop_class in _CT_CLASSES or not self._sop_class
+        return self._sop_class in CT_CLASSES or not self._sop_class
 
     @property
     def _sop_class(self) -> str:
@@ -131,7 +131,7 @@ def _decoded(value: bytes, charset: bytes) -> str:
         return decode_bytes(value, encodings, TEXT_VR_DELIMS)
 
 
-class _Allowance:
+class _StepLimit:
     """Limits pydicom's steps through a long header, as it spends a kilobyte of memory on each 8-byte item."""
 
     def __init__(self) -> None:
@@ -144,9 +144,9 @@ class _Allowance:
 
 
 class _Metered(io.BytesIO):
-    def __init__(self, content: bytes, allowance: _Allowance) -> None:
+    def __init__(self, content: bytes, limit: _StepLimit) -> None:
         super().__init__(content)
-        self._allowance = allowance
+        self._allowance = limit
 
     def tell(self) -> int:
         self._allowance.spend()
@@ -154,7 +154,7 @@ class _Metered(io.BytesIO):
 
 
 def _parse(head: bytes, start: int) -> Attributes:
-    found, allowance = Attributes(), _Allowance()
+    found, limit = Attributes(), _StepLimit()
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
         if tag ^ _PIXEL_DATA:  # quicker than comparing a Tag
@@ -167,27 +167,27 @@ def _parse(head: bytes, start: int) -> Attributes:
             stream = io.BytesIO(head)
             stream.seek(start)
             meta = data_element_generator(stream, False, True, lambda tag, *_: tag >> 16 != 2, specific_tags=_TAGS[:2])
-            _collect(meta, found.values, allowance)
+            _collect(meta, found.values, limit)
             _note_encoding(found, stream.tell())
             if found.deflated:
                 head = inflated(head, found.body_at, MAX_HEADER_BYTES)
             # A tail of zeros, as a failed copy leaves it, would be read as millions of empty elements.
             content = head[: len(head.rstrip(b"\0")) + 8] if head.endswith(bytes(64)) else head
-            stream = _Metered(content, allowance) if len(content) > _FIRST_READ_BYTES else io.BytesIO(content)
+            stream = _Metered(content, limit) if len(content) > _FIRST_READ_BYTES else io.BytesIO(content)
             stream.seek(found.body_at)
             vr = head[found.body_at + 4 : found.body_at + 6]  # trusted above the syntax, which files declare wrongly
             implicit = not (vr.isalpha() and vr.isupper())
             # Of compressed pixels pydicom would look for the end. Others need no callback, which costs a tenth.
             little_endian, stop = implicit or not found.big_endian, at_pixels if found.compressed else None
             body = data_element_generator(stream, implicit, little_endian, stop, specific_tags=_TAGS)
-            if pixels := _collect(body, found.values, allowance).pop("PixelData", None):
+            if pixels := _collect(body, found.values, limit).pop("PixelData", None):
                 found.pixels_at, found.pixel_bytes = pixels.value_tell, pixels.length
     except MemoryError:
         raise
     except Exception:  # pydicom raises many kinds. What was read still names the series that the file belongs to
         pass
     endless = len(head) >= MAX_HEADER_BYTES and not found.pixels_at
-    found.too_large = endless or allowance.steps < 0
+    found.too_large = endless or limit.steps < 0
     return found
 
 
@@ -197,11 +197,11 @@ def _note_encoding(found: Attributes, body_at: int) -> None:
     found.deflated, found.big_endian = syntax == uid.DeflatedExplicitVRLittleEndian, syntax == uid.ExplicitVRBigEndian
 
 
-def _collect(elements: Iterable[RawDataElement | DataElement], values: Values, allowance: _Allowance) -> Values:
+def _collect(elements: Iterable[RawDataElement | DataElement], values: Values, limit: _StepLimit) -> Values:
     for element in elements:
         keyword = _KEYWORDS.get(int(element.tag))
         if keyword in _SEQUENCES:
-            values[keyword] = [_collect(item.values(), {}, allowance) for item in _items(element, allowance)]
+            values[keyword] = [_collect(item.values(), {}, limit) for item in _items(element, limit)]
         elif keyword == "PixelData" and isinstance(element, RawDataElement):
             values[keyword] = element
             break
@@ -210,12 +210,12 @@ def _collect(elements: Iterable[RawDataElement | DataElement], values: Values, a
     return values
 
 
-def _items(sequence: RawDataElement | DataElement, allowance: _Allowance) -> Iterable[Any]:
+def _items(sequence: RawDataElement | DataElement, limit: _StepLimit) -> Iterable[Any]:
     if isinstance(sequence, DataElement):  # one of undefined length, which pydicom had to read to find its end
         return sequence.value
     content, unknown = sequence.value or b"", sequence.VR == "UN"
     return read_sequence(
-        _Metered(content, allowance),
+        _Metered(content, limit),
         sequence.is_implicit_VR or unknown,
         sequence.is_little_endian or unknown,
         len(content),

@@ -18,9 +18,9 @@ SAME_BREATH_SHARE = 0.92  # of the largest lung volume
 
 _NEVER_A_CHEST = (Reason.NOT_CT, Reason.LOCALIZER, Reason.NOT_AXIAL, Reason.PROJECTION)
 _AS_IT_WAS_MADE = (Reason.TOO_FEW_SLICES, Reason.TOO_SHORT, Reason.THICK_SLICES)  # any other refusal is damage
-_MIN_INTACT_SHARE = 0.9  # of a series' files, for a glance at them to stand for all
+_MIN_INTACT_SHARE = 0.9  # of a series' files, for a sample of them to stand for all
 _MIN_FALLBACK_ML = 100.0
-_STUMP = "It stops short of the whole chest, so some of its files may be missing."
+_TRUNCATED = "It stops short of the whole chest, so some of its files may be missing."
 
 
 class PassedOver(NamedTuple):
@@ -59,8 +59,8 @@ def choose(all_series: list[Series]) -> Choice:
     passed_over.sort(key=lambda one: (_is_never_a_chest(one), -sum(len(h.frames) for h in one.series.headers)))
     for one in candidates:
         if len(candidates) > 1 or (one.stack and one.stack.sources is not None):
-            _glance(one)
-    _compare_breaths(candidates)
+            _sample_lungs(one)
+    _compare_lung_volumes(candidates)
     candidates.sort(key=lambda one: [rank for rank, _ in _preferences(one)])
 
     damaged = [PassedOver(one.series, one.refusal.reason, one.refusal.message) for one in candidates if one.refusal]
@@ -71,8 +71,8 @@ def choose(all_series: list[Series]) -> Choice:
     best, *others = usable
     passed_over += (PassedOver(one.series, Reason.NOT_CHOSEN, _why_not(one, best)) for one in others)
     stacks = [best.stack, *(one.stack for one in others if one.lungs and one.lungs.volume_ml() >= _MIN_FALLBACK_ML)]
-    stumps = [PassedOver(one.series, Reason.NOT_CHOSEN, _STUMP) for one in every if _is_stump(one, best)]
-    better = stumps if best is candidates[0] else damaged
+    truncated = [PassedOver(one.series, Reason.NOT_CHOSEN, _TRUNCATED) for one in every if _is_truncated(one, best)]
+    better = truncated if best is candidates[0] else damaged
     note = passed_over_note(better[0]) if better else ""
     return Choice([stack for stack in stacks if stack], damaged + passed_over, note)
 
@@ -137,7 +137,7 @@ def _is_damaged_ct(one: _Candidate) -> bool:
     return many_slices and any(header.fault == one.refusal.args for header in one.series.headers)
 
 
-def _is_stump(one: _Candidate, best: _Candidate) -> bool:
+def _is_truncated(one: _Candidate, best: _Candidate) -> bool:
     """Say whether a thinner series starts where the chosen one does and stops short, as when an export broke off."""
     if not (one.run and best.run and one.series is not best.series and one.run.slices[0].frame.kind.original):
         return False
@@ -155,7 +155,7 @@ def _is_never_a_chest(one: PassedOver) -> bool:
     return one.reason in _NEVER_A_CHEST or all(frame.kind.unfit for h in one.series.headers for frame in h.frames or ())
 
 
-def _glance(one: _Candidate) -> None:
+def _sample_lungs(one: _Candidate) -> None:
     """Headers do not say where the lungs are, nor how full. What is amiss in their midst is refused at once."""
     intact = sum(len(header.frames) for header in one.series.headers)
     if not one.run or intact < _MIN_INTACT_SHARE * _file_count(one):
@@ -168,13 +168,11 @@ def _glance(one: _Candidate) -> None:
         one.refusal = one.refusal or refusal
 
 
-def _compare_breaths(candidates: list[_Candidate]) -> None:
+def _compare_lung_volumes(candidates: list[_Candidate]) -> None:
     seen = {one: one.lungs for one in candidates if one.lungs}
     largest_whole_ml = max((lungs.volume_ml() for lungs in seen.values() if lungs.whole), default=inf)
-    for (
-        one,
-        lungs,
-    ) in seen.items():  # a full breath may reach the scan's end, and must not lose to an empty one for that
+    for one, lungs in seen.items():
+        # A scan at inspiration may reach the end of its range, and must not lose to one at expiration for that.
         one.whole = lungs.whole or SAME_BREATH_SHARE * lungs.volume_ml() > largest_whole_ml
     for whole in (True, False):
         rivals = {one: lungs for one, lungs in seen.items() if one.whole == whole}

@@ -25,10 +25,10 @@ def header_columns(series: Series, frames: Sequence[Frame] | None = None) -> dic
 
 
 def acquisition_columns(frames: Sequence[Frame]) -> dict[str, str]:
-    thickness_mm = _commonest(frame.thickness_mm for frame in frames)
+    thickness_mm = commonest(frame.thickness_mm for frame in frames)
     doses_mgy = [frame.ctdi_vol_mgy for frame in frames if frame.ctdi_vol_mgy]  # dose modulation varies it by slice
     return {
-        "kernel": _commonest(frame.kernel for frame in frames) or "",
+        "kernel": commonest(frame.kernel for frame in frames) or "",
         "thickness_mm": f"{thickness_mm:.4g}" if thickness_mm else "",
         "ctdi_vol_mgy": f"{fmean(doses_mgy):.4g}" if doses_mgy else "",
     }
@@ -44,6 +44,6 @@ def number_rounds(visits: Iterable[tuple[str, str]]) -> Mapping[tuple[str, str],
     return rounds
 
 
-def _commonest(values: Iterable[Value]) -> Value | None:
+def commonest(values: Iterable[Value]) -> Value | None:
     counts = Counter(filter(None, values))
     return counts.most_common(1)[0][0] if counts else None

@@ -1,4 +1,4 @@
-"""A glance at a dozen slices, to tell a chest from a neck or an abdomen, and a full breath from an empty one."""
+"""Lung area on a dozen slices, to tell a chest from a neck or an abdomen, and inspiration from expiration."""
 
 from typing import Any, NamedTuple
 

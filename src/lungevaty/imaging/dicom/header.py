@@ -121,18 +121,18 @@ def read_header(file: str) -> Header | None:
     except ScanRefusedError as refusal:
         return Header(file, "CT", fault=(refusal.reason, refusal.message))
     except READ_ERRORS as error:
-        return _wreck(file, *read_fault(file, error))
+        return _unreadable_header(file, *read_fault(file, error))
     if not isinstance(found, bytes):
         return None if found.is_directory else _header(file, found, size_bytes)
     name = os.path.basename(file)
     if _IMAGE_NAME.search(name) and not any(found):
-        return _wreck(file, Reason.UNREADABLE, f"{shown_name(file)} is empty or cut short.")
+        return _unreadable_header(file, Reason.UNREADABLE, f"{shown_name(file)} is empty or cut short.")
     if _DICOM_SUFFIX.search(name):
         return Header(file, fault=(Reason.UNREADABLE, f"{shown_name(file)} is not DICOM."))
     return None
 
 
-def _wreck(file: str, reason: Reason, message: str) -> Header:
+def _unreadable_header(file: str, reason: Reason, message: str) -> Header:
     """Stand in for a file that gave no header. Its name is then the only sign that it may be a slice."""
     return Header(file, "CT" if _IMAGE_NAME.search(os.path.basename(file)) else "", fault=(reason, message))
 

@@ -55,7 +55,7 @@ def finest_run(heights_mm: Floats) -> tuple[slice, float]:
     return slice(start, start + 1), round(fine_mm, 3)
 
 
-def travel(positions_mm: Floats, normal: Floats) -> Floats:
+def stacking_direction(positions_mm: Floats, normal: Floats) -> Floats:
     """Return how a slice's corner moves per millimetre of height: along the normal, unless the gantry was tilted."""
     heights_mm = positions_mm @ normal
     direction = _slope(heights_mm, positions_mm)

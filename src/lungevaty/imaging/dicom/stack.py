@@ -1,6 +1,5 @@
 """Laying a grid through one run of slices, or saying why they are no stack."""
 
-from collections import Counter
 from dataclasses import dataclass
 from math import inf
 
@@ -10,8 +9,9 @@ from lungevaty.core.errors import ScanRefusedError
 from lungevaty.core.geometry import Grid
 from lungevaty.core.reasons import Reason
 from lungevaty.imaging.dicom.acquisitions import Run, without_copies
+from lungevaty.imaging.dicom.columns import commonest
 from lungevaty.imaging.dicom.pixels import Slice
-from lungevaty.imaging.dicom.positions import Floats, even_step, find_gaps, finest_run, slack_mm, travel
+from lungevaty.imaging.dicom.positions import Floats, even_step, find_gaps, finest_run, slack_mm, stacking_direction
 from lungevaty.imaging.dicom.studies import Series
 from lungevaty.imaging.limits import check_size, check_slice_count, check_slices
 
@@ -40,8 +40,7 @@ class Stack:
     @property
     def thickness_mm(self) -> float | None:
         """The thickness that most slices declare."""
-        declared = Counter(one.frame.thickness_mm for one in self.slices if one.frame.thickness_mm)
-        return declared.most_common(1)[0][0] if declared else None
+        return commonest(one.frame.thickness_mm for one in self.slices)
 
     def slice_mm(self, span: Span) -> float:
         """Return the greatest thickness or step in a span."""
@@ -77,7 +76,7 @@ def stack_of(series: Series, run: Run) -> Stack:
     slices, heights_mm, (across, down, normal) = run.slices, run.heights_mm, run.directions
     check_slice_count(len(slices))
     positions_mm = np.array([one.frame.position_mm for one in slices])
-    direction = travel(positions_mm, normal)
+    direction = stacking_direction(positions_mm, normal)
     gaps, steps_mm = find_gaps(heights_mm), np.diff(heights_mm)
     step_mm = None if gaps else even_step(heights_mm)
     even = step_mm is not None

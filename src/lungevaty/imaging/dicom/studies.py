@@ -59,7 +59,7 @@ class Catalogue:
         self.strays: dict[str, list[Stray]] = defaultdict(list)  # by folder
         self._files_in: Counter[str] = Counter()  # DICOM files by folder
         self._ct_series_in: dict[str, set[str]] = defaultdict(set)  # by folder; two stand for many
-        self._by_study, self._by_visit = _Shelf(), _Shelf()
+        self._by_study, self._by_visit = _SpooledHeaders(), _SpooledHeaders()
 
     def close(self) -> None:
         self._by_study.close()
@@ -139,7 +139,7 @@ class Catalogue:
         return series
 
 
-class _Shelf:
+class _SpooledHeaders:
     """Headers by key."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from lungevaty.core.errors import InputError
 from lungevaty.core.outcome import YEARS
 from lungevaty.evaluation.facts import in_order
 from lungevaty.evaluation.study import Study
-from lungevaty.metrics.analysis import Contender
+from lungevaty.metrics.analysis import EvaluatedModel
 from lungevaty.metrics.follow_up import Forecast
 from lungevaty.metrics.lung_rads import RANKS
 from lungevaty.tables.lung_rads import read_categories
@@ -19,7 +19,7 @@ from lungevaty.tables.lung_rads import read_categories
 Thresholds = Sequence[float | str] | Mapping[str, float | str | Sequence[float | str]]
 
 
-def contenders_in(study: Study, thresholds: Thresholds) -> tuple[list[Contender], list[str]]:
+def models_in(study: Study, thresholds: Thresholds) -> tuple[list[EvaluatedModel], list[str]]:
     """Return the models, and notes on them."""
     models, notes = [], []
     for model, file, row in zip(study.models, study.files, study.rows, strict=True):
@@ -44,28 +44,28 @@ def _occurring(categories: "pd.Series[str]") -> dict[str, float]:
     return {name: RANKS[name] for name in in_order(categories) if name in RANKS}
 
 
-def _lung_rads_column(study: Study) -> list[Contender]:
+def _lung_rads_column(study: Study) -> list[EvaluatedModel]:
     """Take a lung_rads column that travels with the outcomes or the predictions as one more model."""
     table, rows = next((table, rows) for table, rows in study.facts.joined if "lung_rads" in table)
     categories = read_categories(table, "lung_rads").iloc[rows].where(rows >= 0, "")
     ranks = np.repeat(np.asarray(categories.map(RANKS), dtype=np.float64)[:, None], YEARS, axis=1)
     forecast, scored = Forecast(ranks, np.full_like(ranks, np.nan)), ~np.isnan(ranks[:, 0])
-    return [Contender("lung_rads", forecast, scored, categories=_occurring(categories))] if scored.any() else []
+    return [EvaluatedModel("lung_rads", forecast, scored, categories=_occurring(categories))] if scored.any() else []
 
 
-def _with_thresholds(models: list[Contender], files: int, thresholds: Thresholds) -> list[Contender]:
+def _with_thresholds(models: list[EvaluatedModel], files: int, thresholds: Thresholds) -> list[EvaluatedModel]:
     if isinstance(thresholds, Mapping):
         lists = {name: [each] if isinstance(each, str | int | float) else each for name, each in thresholds.items()}
         thresholds = [f"{name}={value}" for name, values in lists.items() for value in values]
     own: dict[str, list[float]] = {model.name: [] for model in models}
     for threshold in thresholds:
         name, _, value = str(threshold).rpartition("=")
-        for model in _meant(models, files, name, value):
+        for model in _models_for_threshold(models, files, name, value):
             own[model.name].append(_on_its_scale(model, value))
     return [replace(model, thresholds=tuple(own[model.name])) for model in models]
 
 
-def _meant(models: list[Contender], files: int, name: str, value: str) -> list[Contender]:
+def _models_for_threshold(models: list[EvaluatedModel], files: int, name: str, value: str) -> list[EvaluatedModel]:
     """Only risks share a scale, so a threshold without a name is for the calibrated models, or for the only file."""
     if name:
         meant = [model for model in models if model.name == name]
@@ -79,7 +79,7 @@ def _meant(models: list[Contender], files: int, name: str, value: str) -> list[C
     return meant
 
 
-def _on_its_scale(model: Contender, value: str) -> float:
+def _on_its_scale(model: EvaluatedModel, value: str) -> float:
     try:
         threshold = RANKS[value.upper()] if model.categories and value.upper() in RANKS else float(value)
     except ValueError:

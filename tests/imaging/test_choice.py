@@ -15,8 +15,8 @@ from lungevaty.core.reasons import Caution, Reason
 from lungevaty.core.scan import Scan
 from lungevaty.core.volume import Volume
 from lungevaty.demo.phantom import make_phantom
-from lungevaty.imaging.dicom.choice import outranks
-from lungevaty.imaging.dicom.series_reading import series_standing
+from lungevaty.imaging.dicom.choice import outranks, standing
+from lungevaty.imaging.dicom.series_reading import chosen_in, find_study
 from lungevaty.imaging.dicom.wording import kind_of
 from lungevaty.imaging.discovery import find_scans, scan_of, study_files
 from lungevaty.imaging.volume_files import write_nifti
@@ -407,7 +407,8 @@ def test_series_that_arrive_apart_are_compared_by_the_same_rule(tmp_path):
     best_first = {"thin": THIN, "thick": chest(), "out": breathed_out(THIN), "top": slices_of(THIN, slice(60, None))}
     for name, volume in best_first.items():
         export(tmp_path / name, volume, **STUDY)
-    standings = json.loads(json.dumps([series_standing(Scan(name, tmp_path / name)) for name in best_first]))
+    stacks = [chosen_in(find_study(Scan(name, tmp_path / name))).stacks[0] for name in best_first]
+    standings = json.loads(json.dumps(list(map(standing, stacks))))
     assert [[outranks(one, other) for other in standings] for one in standings] == np.triu(np.ones((4, 4)), 1).tolist()
     (scan,) = find_scans([tmp_path]).scans
     assert study_files([tmp_path]) == {scan.scan_id: sorted(map(str, tmp_path.glob("*/*")))}

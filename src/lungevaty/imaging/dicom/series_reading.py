@@ -13,7 +13,7 @@ from lungevaty.core.geometry import Grid
 from lungevaty.core.reasons import Reason
 from lungevaty.core.scan import Scan
 from lungevaty.imaging.dicom.acquisitions import check_same_image
-from lungevaty.imaging.dicom.choice import Choice, choose, standing
+from lungevaty.imaging.dicom.choice import Choice, choose
 from lungevaty.imaging.dicom.header import read_header
 from lungevaty.imaging.dicom.pixels import Slice, check_filled, check_not_garbled, check_not_interleaved, read_slices
 from lungevaty.imaging.dicom.stack import Stack
@@ -51,11 +51,6 @@ def fallback_stacks(scan: Scan, study: Study) -> Iterator[Stack]:
         others = _only_study((file for place in fallback_places(scan) for file in walk(place, set())), "")
         if others.key == study.key:
             yield from choose([series for series in others.series if series.uid != scan.series_uid]).stacks
-
-
-def series_standing(scan: Scan) -> list[float]:
-    """Return how good a scan's series is, judged alone, for `choice.outranks`. Raises ScanRefusedError."""
-    return standing(chosen_in(find_study(scan)).stacks[0])
 
 
 def read_stack(stack: Stack) -> NDArray[Any]:

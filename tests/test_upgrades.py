@@ -1,4 +1,7 @@
-"""What users stored keeps working. tests/fixtures/format-1 is a study as release 0.1.0 wrote it, in /study."""
+"""What users stored keeps working.
+
+tests/fixtures/format-1 is a study as release 0.1.0 wrote it, in /study. format-2 is what 0.2.0 made of the same scans.
+"""
 
 import dataclasses
 import json
@@ -27,6 +30,7 @@ from lungevaty.tables.prediction_rows import RISKS, SCORES
 from lungevaty.training import checkpoint
 from tests.support.batches import write_chests
 from tests.support.models import tiny_model_folder
+from tests.support.service import http
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -37,6 +41,16 @@ AS_THEN = {"device": "cpu", "precision": "float32"}
 @pytest.fixture
 def study(tmp_path):
     return shutil.copytree(FIXTURES, tmp_path / "study")
+
+
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def release(request, study):
+    """Make `study` the one that this release wrote."""
+    if request.param == "0.2.0":
+        for folder in "cache", "results":
+            shutil.rmtree(study / folder)
+        shutil.copytree(FIXTURES.with_name("format-2"), study, dirs_exist_ok=True)
+    return request.param
 
 
 def archived(scan):
@@ -57,7 +71,7 @@ def flip_a_bit(path, position):
     path.write_bytes(content)
 
 
-def test_a_model_folder_keeps_its_hash_scores_risks_and_segmenter(study):
+def test_a_model_folder_keeps_its_hash_scores_risks_and_segmenter(study, release):
     model = lungevaty.load_model(study / "model", **AS_THEN)
     predictions = list(map(model.predict, read_manifest(study / "manifest.csv")))
     assert (model.model_hash, model.card.segmenter) == (EXPECTED["model_hash"], "builtin")
@@ -65,25 +79,35 @@ def test_a_model_folder_keeps_its_hash_scores_risks_and_segmenter(study):
     np.testing.assert_allclose([each.risks for each in predictions], EXPECTED["risks"], atol=1e-6)
 
 
-def test_a_cache_whose_sources_were_archived_is_kept_whole(study):
+def test_a_cache_whose_sources_were_archived_is_kept_whole(study, release):
     summary = lungevaty.preprocess(map(archived, read_manifest(study / "manifest.csv")), study / "cache", recipe=RECIPE)
     assert (summary.done, summary.skipped) == (4, 4)
     np.testing.assert_allclose(scores_from_cache(study, study / "model"), EXPECTED["scores"], atol=1e-4)
 
 
-def test_an_interrupted_run_ends_where_it_would_have(study, capfd):
+def test_an_interrupted_run_ends_where_it_would_have(study, release, capfd):
     model = lungevaty.finetune(study / "finetune.toml")
     assert "Resuming after step 2 of 4" in capfd.readouterr().err
     np.testing.assert_allclose(scores_from_cache(study, model), EXPECTED["scores_after_training"], atol=1e-4)
 
 
-def test_a_half_finished_results_folder_goes_on(study):
+def test_a_half_finished_results_folder_goes_on(study, release):
     scans = read_manifest(study / "manifest.csv")
     summary = lungevaty.predict([*map(archived, scans[:2]), *scans[2:]], study / "model", study / "results", **AS_THEN)
     assert summary.skipped == 2
-    assert summary.table["version"].tolist() == ["0.1.0"] * 2 + [lungevaty.__version__] * 2
+    assert summary.table["version"].tolist() == [release] * 2 + [lungevaty.__version__] * 2
     np.testing.assert_allclose(summary.table[SCORES], EXPECTED["scores"], atol=1e-6)
     np.testing.assert_allclose(summary.table[RISKS], EXPECTED["risks"], atol=1e-6)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_a_service_s_queue_of_format_2_gives_the_same_answers(study, release):
+    """tests/service has those of format 1."""
+    shutil.unpack_archive(study / "service.tar.xz", study, filter="data")
+    job, settings = json.loads((study / "job.json").read_text()), lungevaty.ServiceSettings(study / "service", port=0)
+    with lungevaty.serve(study / "model", settings, **AS_THEN) as service, http(service) as client:
+        assert client.get(f"/jobs/{job['id']}").json() == job
+        assert job["result"]["scan_id"] in client.get(job["report"]).text
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -59,6 +60,7 @@ def test_it_is_known_which_rows_were_spread():
         ("patient_id,scan_date a,03/04/2019", "--date-order"),
         ("patient_id,scan_date a,2018-01-01", "No scan_date of .*remove the column scan_date"),
         ("patient_id,round a,0 a,1", "counts from 0"),
+        ("patient_id,round a,1 a,2 b,1 b,2", "row 4.*fewer rounds in the scans"),
         ("patient_id,study_yr a,0", "No screen of .*which has no screen"),
         ("name x", "has no scan_id, series_uid, accession or patient_id"),
     ],
@@ -66,6 +68,23 @@ def test_it_is_known_which_rows_were_spread():
 def test_a_doubtful_match_is_an_error(table, message):
     with pytest.raises(InputError, match=message):
         matched(table)
+
+
+def test_rounds_that_were_counted_in_an_incomplete_export_match_nothing():
+    """The export holds only the third round, which `inspect` calls the first."""
+    export = pd.DataFrame({"patient_id": ["a"], "scan_date": ["2021-05-01"], "round": [1]})
+    programme = read_table(pd.DataFrame({"patient_id": "a", "round": [1, 2, 3]}))
+    for pair in (programme, read_table(export)), (read_table(export), programme):
+        with pytest.raises(InputError, match="fewer rounds"):
+            match_rows(*pair, partial=True)
+    assert match_rows(programme, read_table(export.assign(round=3))).rows.tolist() == [2]
+    assert match_rows(programme, read_table(export.drop(columns="scan_date"))).rows.tolist() == [0]
+
+
+def test_a_round_that_was_refused_is_not_missing_from_the_export():
+    rounds = pd.DataFrame({"patient_id": "a", "round": [1, 2]})
+    predictions = read_table(rounds.assign(scan_date=["2020-05-01", "2021-05-01"]))
+    assert match_rows(predictions, read_table(rounds), among=np.array([True, False])).rows.tolist() == [0, -1]
 
 
 def test_a_partial_match_may_be_empty_and_may_use_another_series_of_the_exam():

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -175,17 +176,13 @@ def _match_all(files: Sequence[PredictionFile], scans: Table, date_order: DateOr
 
 def _match(file: PredictionFile, scans: Table, date_order: DateOrder | None) -> Matches:
     """A refused row, such as that of a damaged copy, counts only for a scan that has no scored one."""
-
-    def among(keep: Mask, compared: list[str], *, partial: bool) -> Matches:
-        found = match_rows(file.table.where(keep), scans, date_order=date_order, compared=compared, partial=partial)
-        return found._replace(rows=np.append(np.flatnonzero(keep), -1)[found.rows])
-
+    match = partial(match_rows, file.table, scans, date_order=date_order)
     if not file.scored.any():
         raise InputError(f"No row of {file.table.path} has a Lung-RADS category from 1 to 4X.")
-    scored = among(file.scored, [name for name in (*OUTPUTS, "lung_rads") if name in file.table], partial=False)
+    scored = match(among=file.scored, compared=[name for name in (*OUTPUTS, "lung_rads") if name in file.table])
     if file.scored.all() or (scored.rows >= 0).all():
         return scored
-    refused = among(~file.scored, ["status"], partial=True)
+    refused = match(among=~file.scored, compared=["status"], partial=True)
     return scored._replace(rows=np.where(scored.rows >= 0, scored.rows, refused.rows))
 
 

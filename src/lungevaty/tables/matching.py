@@ -48,6 +48,7 @@ def match_rows(
     date_order: DateOrder | None = None,
     compared: Sequence[str] | None = None,
     partial: bool = False,
+    among: NDArray[np.bool_] | None = None,
 ) -> Matches:
     """Match by scan id or series, else by accession, else by patient and date, else by patient and round.
 
@@ -56,9 +57,11 @@ def match_rows(
     columns, by default all.
 
     `partial` is for a table about exams, of which `scans` may be any few. Then nothing need match, a row may serve
-    another series of its exam, and a scan's row does not depend on the other scans.
+    another series of its exam, and a scan's row does not depend on the other scans. Only the rows `among` can match.
     """
-    table, scans = with_our_names(table), with_our_names(scans)
+    whole, scans = with_our_names(table), with_our_names(scans)
+    among = np.ones(len(whole), dtype=bool) if among is None else among
+    table = whole.where(among)
     require_key(table)
     rows = np.full(len(scans), -1)
     used: list[_Key] = []
@@ -68,10 +71,14 @@ def match_rows(
         for bit, stronger in enumerate(used):
             row_has |= (stronger.of_rows != "").to_numpy() << bit
             scan_has |= (stronger.of_scans != "").to_numpy() << bit
-        for has in np.unique(scan_has[rows < 0]):
+        unmatched = rows < 0
+        for has in np.unique(scan_has[unmatched]):
             open_scans = (rows < 0) & (scan_has == has)
             candidates = key.of_rows.where(row_has & has == 0, "")
             rows[open_scans] = _look_up(table, key.column, candidates, key.of_scans[open_scans], compared)
+        if key.column == "round":
+            for pair in (scans, whole), (whole, scans):
+                _check_counted_rounds(*pair, scans.text("patient_id")[unmatched & (rows >= 0)])
         # Ids of which none match belong to another system, and tell nothing apart.
         if key.column == "accession" if partial else key.of_rows[key.of_rows != ""].isin(key.of_scans).any():
             used.append(key)
@@ -85,7 +92,7 @@ def match_rows(
         rows = np.where(by_patient, spread, rows)
     if not partial and (rows < 0).all():
         raise InputError(_why_nothing_matches(table, scans))
-    return Matches(rows, by_patient)
+    return Matches(np.append(np.flatnonzero(among), -1)[rows], by_patient)
 
 
 def require_key(table: Table) -> str:
@@ -134,6 +141,19 @@ def _keys(table: Table, scans: Table, date_order: DateOrder | None) -> Iterator[
             if column == "round" and (theirs_at == "0").any() and not (ours_at == "0").any():
                 table.reject(theirs_at == "0", f"round counts from 0 here, but from 1 in {scans.path}")
             yield _Key(column, _with_patient(table, theirs_at), _with_patient(scans, ours_at))
+
+
+def _check_counted_rounds(dated: Table, other: Table, patients: "pd.Series[str]") -> None:
+    """`inspect` counts a patient's dates from 1, so its round 1 is a later one if the export lacks some rounds."""
+    ours, theirs = (pd.to_numeric(_occasions(each, "round", None), errors="coerce") for each in (dated, other))
+    rounds = ours[_filled(dated, "scan_date") != ""].groupby(dated.text("patient_id")).agg(["min", "max", "nunique"])
+    is_counted = (rounds["min"] == 1) & (rounds["max"] == rounds["nunique"]) & rounds.index.isin(patients)
+    other.reject(
+        theirs > other.text("patient_id").map(rounds["max"][is_counted]),
+        f"this patient has fewer rounds in {dated.path}, so the numbers may not agree. Add a scan_date or accession "
+        "column, or remove the later rounds if those are the ones that are missing",
+        "round",
+    )
 
 
 def _accessions(table: Table, scans: Table) -> _Key:

@@ -1,6 +1,6 @@
 """One real scan through the full-size network, beside the stated baseline.
 
-LUNGEVATY_REFERENCE_DATA=../shared python benchmarks/predict.py [--unet FILE] [--precision float32]
+LUNGEVATY_REFERENCE_DATA=../shared python benchmarks/predict.py [--unet FILE] [--precision float32] [--batch N]
 
 It needs the `benchmarks` extra. The default `predict` includes lungmask, whose work depends on what its U-Net finds.
 Give R231's own weights or those of trained_unet.py; without either, a stand-in is first trained on this scan.
@@ -51,7 +51,7 @@ def write_unet(given: Path | None, series: Path, path: Path) -> int:
     return len(slices.done)
 
 
-def main(folder: Path, unet: Path | None, precision: str) -> None:
+def main(folder: Path, unet: Path | None, precision: str, batch: int) -> None:
     series, checkpoint = unpack_ct("lidc-0001", folder) / "dicom", write_seeded_checkpoint("full", folder)
     print(f"The search runs the U-Net on {write_unet(unet, series, folder / 'unet.pth')} slices.")
     theirs, baseline = run_baseline("scan", series), import_baseline()
@@ -64,19 +64,30 @@ def main(folder: Path, unet: Path | None, precision: str) -> None:
     print(f"baseline {total_s:.1f} s:", ", ".join(f"{stage} {theirs[stage]:.1f} s" for stage in STAGES))
 
     command = [sys.executable, "-m", "lungevaty", "predict", series, "--model", checkpoint, "--device", "cpu"]
+    command += ["--precision", precision]
     choices = {"lungmask": ["--segmenter-weights", folder / "unet.pth"], "builtin": ["--segmenter", "builtin"]}
     for name, choice in choices.items():
-        command_s, peak_mb = time_and_peak_mb([*command, *choice, "--precision", precision, "--out", folder / name])
+        command_s, peak_mb = time_and_peak_mb([*command, *choice, "--out", folder / name])
         print(f"predict with {name}: {command_s:.1f} s, {total_s / command_s:.2f}x, in {peak_mb:.0f} MB")
-    ours_s = seconds(partial(load_model(checkpoint, device="cpu", precision=precision).run, image))
+    network = partial(load_model(checkpoint, device="cpu", precision=precision).run, image)
+    ours_s = seconds(network)
     rate = matrix_flops(dtype)
     print(f"network in {dtype_name(dtype)}: {ours_s:.1f} s, {theirs['network'] / ours_s:.2f}x")
     print(f"matrix products: {rate / 1e9:.0f} GFLOP/s, of which the network gets {NETWORK_FLOP / rate / ours_s:.0%}")
+
+    if batch > 1:
+        manifest = folder / "batch.csv"
+        manifest.write_text("scan_id,path\n" + "".join(f"{number},{series}\n" for number in range(batch)))
+        command[command.index(series)] = manifest
+        batch_s, _ = time_and_peak_mb([*command, *choices["builtin"], "--out", folder / "batch"])
+        each_s, alone_s = (batch_s - command_s) / (batch - 1), (ours_s + seconds(network)) / 2
+        print(f"each further scan of {batch}, with builtin: {each_s:.1f} s, {each_s / alone_s:.2f} times the network")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--unet", type=Path)
     parser.add_argument("--precision", choices=["auto", "float32"], default="auto")
+    parser.add_argument("--batch", type=int, default=1, help="Also score this many scans in one command.")
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), **vars(parser.parse_args()))

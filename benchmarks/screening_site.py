@@ -113,7 +113,7 @@ def simulate_site(patients: int, seed: int) -> Site:
         {
             "scan_id": [f"scan-{seed}-{number:06}" for number in range(len(patient))],
             "patient_id": [f"patient-{seed}-{number:06}" for number in patient],
-            "scan_date": (np.datetime64("2012-01-01") + enrolled[patient] + day).astype(str),
+            "scan_date": (np.datetime64("2012-01-01") + (enrolled[patient] + day).astype("m8[D]")).astype(str),
             **dict.fromkeys(SCORES, expit(state[patient] + SCORE_NOISE * random.normal(size=len(patient))).round(7)),
             "event": (seen & np.isfinite(cancer_day[patient])).astype(int),
             "days": (last_day[patient] - day).astype(int),

@@ -25,6 +25,7 @@ from lungevaty.models.stored import StoredModel
 from lungevaty.tables.clinical import read_clinical
 from lungevaty.tables.prediction_rows import RISKS, SCORES
 from tests.support.batches import CALIBRATION, small_phantom, write_chests
+from tests.support.cohorts import scored_cohort
 from tests.support.seeded_m3fm import Case, seeded_state
 
 STATE = Case(width=32, image_depth=1, task_depth=1, text_width=64, text_depth=1)
@@ -127,6 +128,30 @@ def test_a_batch_with_clinical_text_reports_and_rising_risks(small, host, tmp_pa
     assert told.table.loc[1, "score_1"] != plain.loc[1, "score_1"]
     alone = lungevaty.load_model(small).predict(tmp_path / "scan-1.nii", clinical={"age": 61, "sex": "F"})
     np.testing.assert_allclose(told.table.loc[1, SCORES].astype(float), alone.scores, atol=1e-6)
+
+
+def test_risks_come_only_from_scores_made_as_those_of_the_calibration(small, tmp_path):
+    scan, patient = write_chests(tmp_path, 1).with_name("scan-0.nii"), {"age": 61}
+    cohort = scored_cohort().assign(model_hash=lungevaty.load_model(small).model_hash)
+    told = cohort.assign(clinical_text="The patient is 61.0 years old.")
+    lungevaty.calibrate(told, small, tmp_path / "told")
+    lungevaty.calibrate(cohort, small, tmp_path / "untold")
+    for name, fitting, other in ("told", told, cohort), ("untold", cohort, told):
+        assert lungevaty.risk(fitting, tmp_path / name).table["risk_1"].notna().all()
+        with pytest.raises(InputError, match="clinical text, and the model was calibrated"):
+            lungevaty.risk(other, tmp_path / name)
+    with pytest.raises(InputError, match="Give --clinical"):
+        lungevaty.predict(scan, tmp_path / "told", tmp_path / "out")
+    with pytest.raises(InputError, match="Leave out --clinical"):
+        lungevaty.load_model(tmp_path / "untold").predict(scan, clinical=patient)
+
+    # Here the clinical table is for the adaptation alone, and must not reach the network.
+    lungevaty.adapt(
+        cohort.assign(age=55 + cohort.index % 20 + 6 * cohort["event"]), small, tmp_path / "aged", use="age"
+    )
+    adapted = lungevaty.load_model(tmp_path / "aged").predict(scan, clinical=patient)
+    assert adapted.scores == lungevaty.load_model(small).predict(scan).scores
+    assert "age" in adapted.columns["risk_inputs"]
 
 
 def test_the_sentences_are_those_of_the_authors_two_examples():

@@ -14,11 +14,12 @@ from lungevaty.core.options import DateOrder, SegmenterName
 from lungevaty.core.outcome import YEARS
 from lungevaty.core.prediction import OWN_MASK
 from lungevaty.core.reasons import Caution
-from lungevaty.evaluation.risk import check_model_hash, scored_frame, with_warnings
+from lungevaty.evaluation.risk import check_model_hash, made_with_text, scored_frame, with_warnings
 from lungevaty.evaluation.study import load_study
 from lungevaty.metrics.calibrating import FOLDS, patient_folds, usable_risk_sets
 from lungevaty.metrics.follow_up import Floats, Forecast, Mask
 from lungevaty.metrics.measures import Key, Settings, measure
+from lungevaty.models.families import family_of
 from lungevaty.models.folder import open_model, save_model
 from lungevaty.models.sources import ModelSource, locate
 from lungevaty.reports.evaluation_tables import SYNTHETIC_NOTICE
@@ -91,6 +92,8 @@ class Fitting:
         card = self._stored.card
         synthetic = card.synthetic or self.study.synthetic
         card = replace(card, calibration=calibration, synthetic=synthetic, segmenter=self._segmenter)
+        if family_of(card.architecture).texts:
+            card = replace(card, calibrated_with_text=made_with_text(self.table, self.rows))
         check = self._agreement(held_out.values, groups)
         write_table(self.out_of_fold, self._out_of_fold_rows(held_out))
         record_seen(self.out, SeenPatients(self._trained_on, set(self.study.patient_ids) - {""}))

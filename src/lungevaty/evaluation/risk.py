@@ -23,7 +23,7 @@ from lungevaty.store.embeddings import read_embedding
 from lungevaty.store.seen_patients import patients_seen_by
 from lungevaty.tables.clinical import read_clinical
 from lungevaty.tables.column_names import Renames, pairs_of
-from lungevaty.tables.prediction_rows import SCORES
+from lungevaty.tables.prediction_rows import CLINICAL_TEXT, SCORES
 from lungevaty.tables.risks import EmbeddingOf, risks_for
 from lungevaty.tables.scan_facts import scores_in
 from lungevaty.tables.table import Table, TableSource, refuse_overwriting, write_table
@@ -65,6 +65,7 @@ def risk(
     if unknown := [theirs for _, theirs in pairs_of(columns) if theirs not in table and theirs not in (answers or ())]:
         raise InputError(f"--column: no table has a column named {unknown[0]}.")
     notes, earlier = check_model_hash(table, model_hash), open_priors(priors, columns, model_hash)
+    _check_text(table, card)
     notes += _unread(card, answers is not None, bool(earlier))
 
     embedding_of = embedding_source(predictions, embeddings)
@@ -106,6 +107,25 @@ def _card_of(members: Sequence[Path]) -> tuple[ModelCard, str]:
 
     stored = open_model(members)
     return stored.card, stored.model_hash
+
+
+def made_with_text(predictions: Table, rows: ArrayLike) -> bool | None:
+    """Say whether the network had clinical text for most of these rows, or for none. Other tables do not tell."""
+    told = predictions.text(CLINICAL_TEXT).to_numpy()[np.asarray(rows)] != ""
+    if told.any():
+        return True if told.mean() > 0.5 else None
+    return False if told.size and "model_hash" in predictions else None
+
+
+def _check_text(predictions: Table, card: ModelCard) -> None:
+    if card.calibrated_with_text is False:
+        problem = "this score was made with clinical text, and the model was calibrated without. Score it again"
+        predictions.reject(predictions.text(CLINICAL_TEXT) != "", problem)
+    elif card.calibrated_with_text and made_with_text(predictions, predictions.text("score_1") != "") is False:
+        raise InputError(
+            f"{predictions.path} was made without clinical text, and the model was calibrated with it. "
+            "Run `predict` with --clinical."
+        )
 
 
 def _unread(card: ModelCard, clinical: bool, priors: bool) -> list[str]:

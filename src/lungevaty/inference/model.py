@@ -30,7 +30,7 @@ from lungevaty.inference.patient_inputs import check_used, text_of, with_adapted
 from lungevaty.inference.steps import Prepared, prepare
 from lungevaty.layers.kernels import plain_attention
 from lungevaty.layers.transformer import Block
-from lungevaty.models.families import family_of
+from lungevaty.models.families import family_as_calibrated
 from lungevaty.models.folder import open_model
 from lungevaty.models.network import NetworkOutput
 from lungevaty.models.sources import ModelSource, locate
@@ -85,7 +85,7 @@ class Model:
         `affine` in nibabel's convention. `clinical` holds the patient's values under the clinical table's column
         names, and `priors` the same patient's earlier predictions.
         """
-        family, calibration = family_of(self.card.architecture), self.card.calibration
+        family, calibration = family_as_calibrated(self.card), self.card.calibration
         check_used(family, calibration, clinical=bool(clinical), priors=bool(priors))
         image = None if isinstance(scan, Scan | str | os.PathLike) and affine is None else open_image(scan, affine)
         if not isinstance(scan, Scan):

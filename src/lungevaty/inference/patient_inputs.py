@@ -78,6 +78,8 @@ def check_used(family: Family, calibration: AnyCalibration | None, *, clinical: 
     advice = "Leave out {}. A model reads them only if `lungevaty adapt --use {}` found that they help."
     if clinical and not (family.texts or reads_columns or takes_dates):
         raise InputError(f"This model reads no clinical values. {advice.format('--clinical', 'COLUMN')}")
+    if family.needs_text and not clinical:
+        raise InputError("This model was calibrated on scores that were made with clinical values. Give --clinical.")
     if priors and not takes_dates:
         raise InputError(f"This model reads no earlier scans. {advice.format('--priors', 'priors')}")
 

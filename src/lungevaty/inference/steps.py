@@ -16,6 +16,7 @@ from lungevaty.imaging.volume_files import VolumeFile
 from lungevaty.models.recipe import BaseRecipe
 from lungevaty.reports.overview import Overview, make_overview
 from lungevaty.segmentation.interface import SegmenterSettings
+from lungevaty.tables.prediction_rows import CLINICAL_TEXT
 
 
 @dataclass(frozen=True)
@@ -73,5 +74,5 @@ def prepare_volume(recipe: BaseRecipe, task: Task, volume: Volume, lungs: LungMa
         segmenter,
         volume.stored_grid or volume.grid,
         volume.message,
-        {**volume.columns, **({"clinical_text": task.text.words} if task.text else {})},
+        {**volume.columns, **({CLINICAL_TEXT: task.text.words} if task.text else {})},
     )

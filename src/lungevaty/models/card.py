@@ -16,3 +16,4 @@ class ModelCard:
     synthetic: bool = False
     calibration: AnyCalibration | None = None
     segmenter: SegmenterName = SegmenterName.BUILTIN  # that made its samples, or the scores it was calibrated on
+    calibrated_with_text: bool | None = None  # whether a network that reads text had it for those scores, if known

@@ -57,4 +57,5 @@ def card_from(fields: Document) -> ModelCard:
         bool(fields["synthetic"]),
         fields["calibration"] and from_fields(fields["calibration"], calibrations, "calibration"),
         SegmenterName(fields["segmenter"]),
+        fields.get("calibrated_with_text"),
     )

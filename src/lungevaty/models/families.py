@@ -1,11 +1,13 @@
 """The model families. A new one is a folder beside this file and an entry in FAMILIES."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
 from lungevaty.models.architecture import Architecture, TrainableArchitecture
+from lungevaty.models.card import ModelCard
 from lungevaty.models.family import Family
 from lungevaty.models.lungevaty.family import LUNGEVATY
 from lungevaty.models.m3fm.family import M3FM
@@ -19,6 +21,14 @@ FAMILIES: list[Family] = [LUNGEVATY, SYBIL, M3FM]
 
 def family_of(architecture: Architecture) -> Family:
     return next(family for family in FAMILIES if isinstance(architecture, family.architecture))
+
+
+def family_as_calibrated(card: ModelCard) -> Family:
+    """Text changes the scores, so risks hold only if the network is told as much as it was for the calibration."""
+    family = family_of(card.architecture)
+    if card.calibrated_with_text is None:
+        return family
+    return replace(family, needs_text=True) if card.calibrated_with_text else replace(family, texts=None)
 
 
 def presets() -> dict[str, TrainableArchitecture]:

@@ -57,3 +57,4 @@ class Family:
     published: Published | None = None
     # For a network that reads text: that of each row of a clinical table, given the path of the model.
     texts: Callable[["Table", Path], list[PatientText | None]] | None = None
+    needs_text: bool = False

@@ -12,7 +12,7 @@ from lungevaty.core.downloads import PublishedFile
 from lungevaty.core.errors import ModelError
 from lungevaty.core.options import SegmenterName
 from lungevaty.models.card_file import CARD_NAME, read_card
-from lungevaty.models.families import FAMILIES, family_of
+from lungevaty.models.families import FAMILIES, family_as_calibrated
 from lungevaty.models.family import Contents, Family, Published
 from lungevaty.models.recipe import BaseRecipe
 
@@ -53,7 +53,7 @@ def outline_of(path: Path) -> Outline:
     if (path / CARD_NAME).exists():
         card, _ = read_card(path)
         adaptation = card.calibration if isinstance(card.calibration, Adaptation) else None
-        return Outline(family_of(card.architecture), card.recipe, card.segmenter, None, adaptation)
+        return Outline(family_as_calibrated(card), card.recipe, card.segmenter, None, adaptation)
     if path.with_name(CARD_NAME).exists() and path.stem == "model" and path.suffix in (".json", ".safetensors"):
         raise ModelError(f"{path} is only a part of a model. Name its folder.")
     contents = _contents_of(path)

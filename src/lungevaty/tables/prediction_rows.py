@@ -13,6 +13,7 @@ Row = dict[str, Any]
 
 SCORES = [f"score_{year}" for year in range(1, YEARS + 1)]
 RISKS = [f"risk_{year}" for year in range(1, YEARS + 1)]
+CLINICAL_TEXT = "clinical_text"  # what a network that reads text was told
 RISK_INPUTS = "risk_inputs"  # after the risks of an adapted model
 PROVENANCE = [field.name for field in fields(Provenance)]
 COLUMNS = [

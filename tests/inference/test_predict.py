@@ -207,3 +207,9 @@ def test_ids_that_differ_only_in_case_never_share_a_file(model, tmp_path):
     scans = [Scan(scan_id, tmp_path / "chest.nii") for scan_id in ("a1", "A1")]
     with pytest.raises(InputError, match="a1 and A1 differ only in case"):
         predict(scans, model, tmp_path / "out", embeddings=True)
+
+
+def test_a_manifest_s_own_clinical_text_is_not_taken_for_what_the_network_read(model, tmp_path):
+    scan = Scan("a", write_chest(tmp_path / "ct.nii", 0), extra={"clinical_text": "Cough."})
+    table = predict(scan, model, tmp_path / "out", workers=1).table
+    assert ("clinical_text" in table, table["manifest_clinical_text"].tolist()) == (False, ["Cough."])

@@ -166,4 +166,5 @@ def _scored(records: Iterable[Record]) -> list[Row]:
 
 def _passed_through(scan: Scan) -> Row:
     known = {column: cell for column, cell in label_cells(scan).items() if cell}
-    return known | {f"manifest_{name}" if name in COLUMNS else name: value for name, value in scan.extra.items()}
+    ours = {*COLUMNS, "clinical_text"}
+    return known | {f"manifest_{name}" if name in ours else name: value for name, value in scan.extra.items()}

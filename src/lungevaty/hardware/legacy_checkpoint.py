@@ -36,6 +36,10 @@ def read_legacy_checkpoint(content: bytes) -> Any:
     return loaded
 
 
+def _view_of(storage: Tensor, start: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: Any) -> Tensor:
+    return storage.as_strided(shape, strides, start)
+
+
 class _TensorsOnly(pickle.Unpickler):
     """Builds tensors as views of `storages`, which the caller fills afterwards."""
 
@@ -46,9 +50,8 @@ class _TensorsOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         allowed = {
             "collections.OrderedDict": OrderedDict,
-            "torch._utils._rebuild_tensor_v2": lambda storage, start, shape, strides, *_: storage.as_strided(
-                shape, strides, start
-            ),
+            "torch._utils._rebuild_tensor": _view_of,
+            "torch._utils._rebuild_tensor_v2": _view_of,
             "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
             **{f"torch.{kind}Storage": dtype for kind, dtype in _DTYPES.items()},
         }

@@ -97,6 +97,7 @@ def test_a_nodule_mask_that_release_0_1_read_is_read_once_more(tmp_path, is_orga
 
     summary = preprocess(scan, folder, recipe=RECIPE, workers=1)
     assert [refusal.reason for refusal in summary.refusals] == [Reason.BAD_ANNOTATION] * is_organ
+    assert sample_path(folder, "a", fingerprint).exists()  # nothing is dropped before it has a replacement
     if not is_organ:
         np.testing.assert_array_equal(
             SampleCache(folder).load("a").nodules, load_sample(scan, RECIPE, SegmenterSettings()).nodules

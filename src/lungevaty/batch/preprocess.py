@@ -1,7 +1,7 @@
 """Filling the sample cache."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def preprocess(
             if entry:
                 samples.record(scan_id, entry)
             else:
-                _retire(samples, pending[scan_id])
+                pending[scan_id] = _retire(samples, pending[scan_id])
         for refusal in ruled_out:
             if task := pending.pop(refusal.scan.scan_id, None):
                 samples.record(task.scan.scan_id, _entry(task, refusal))
@@ -89,13 +89,17 @@ def _settles(entry: CacheEntry, task: Task) -> bool:
     return task.is_settled_by(entry.fingerprint, entry.reason, entry.version, entry.fallback_state)
 
 
-def _retire(samples: SampleCache, task: Task) -> None:
+@dataclass(frozen=True)
+class _Replacement(Task):
+    """Its scan has a sample under the very same fingerprint, which no longer holds."""
+
+
+def _retire(samples: SampleCache, task: Task) -> Task:
     """Mark a stale entry before it is replaced, so that a run that is cut short leaves none to train on."""
-    scan_id = task.scan.scan_id
-    if stale := samples.entry(scan_id):
-        samples.record(scan_id, replace(stale, outdated=True))
-        if stale.last_sample and not _settles(stale.last_sample, task):  # or `_cache_sample` would adopt its file
-            sample_path(samples.folder, scan_id, task.fingerprint).unlink(missing_ok=True)
+    if stale := samples.entry(task.scan.scan_id):
+        samples.record(task.scan.scan_id, replace(stale, outdated=True))
+    old = stale and stale.last_sample
+    return _Replacement(**vars(task)) if old and old.fingerprint == task.fingerprint else task
 
 
 def _entry(task: Task, result: Sample | Refusal) -> CacheEntry:
@@ -106,8 +110,9 @@ def _entry(task: Task, result: Sample | Refusal) -> CacheEntry:
 
 def _cache_sample(folder: Path, recipe: BaseRecipe, segmenter: SegmenterSettings, task: Task) -> CacheEntry:
     path, sample = sample_path(folder, task.scan.scan_id, task.fingerprint), None
-    with suppress(DamagedSampleError):
-        sample = read_sample(path)  # a run that was killed may have made it, and not indexed it
+    if not isinstance(task, _Replacement):
+        with suppress(DamagedSampleError):
+            sample = read_sample(path)  # a run that was killed may have made it, and not indexed it
     if sample is None:
         sample = load_sample(task.scan, recipe, segmenter)
         write_sample(path, sample)

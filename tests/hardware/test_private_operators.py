@@ -42,7 +42,8 @@ def test_without_the_check_for_bfloat16_a_cpu_uses_float32(monkeypatch):
 def test_no_other_file_calls_a_private_operator():
     package = Path(lungevaty.__file__).parent
     private = re.compile(r"torch\.ops\b|torch(\.\w+)*\._(?!_)\w")
-    assert [file.name for file in package.rglob("*.py") if private.search(file.read_text())] == ["private_operators.py"]
+    code = {file: re.sub(r'"[\w.]*"', "", file.read_text()) for file in package.rglob("*.py")}  # quoted names are data
+    assert [file.name for file in code if private.search(code[file])] == ["private_operators.py"]
 
 
 def test_gpus_that_the_driver_cannot_run_are_not_taken(monkeypatch):

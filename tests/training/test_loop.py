@@ -149,7 +149,7 @@ def test_two_processes_match_one_across_the_unfreezing(data, tmp_path):
 from lungevaty.training.config import Machine
 from lungevaty.training.processes import joined
 group = joined(Machine(device="cpu"))
-assert group.__enter__().count == 2
+assert group.__enter__().world_size == 2
 import atexit, torch, weakref
 world = weakref.ref(torch.distributed.group.WORLD)
 atexit.register(lambda: world() is None and print("freed"))  # or its threads may abort the exit

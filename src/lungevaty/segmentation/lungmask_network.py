@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from lungevaty.core.anatomy import Lobe, Side
 from lungevaty.core.errors import ModelError
@@ -99,15 +100,37 @@ def _read_weights(path: Path) -> Any:
 
 def _tuned(unet: Any, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """Change how the network computes, not what. Its batch norms follow ReLUs, so they fold into no convolution."""
-    unet.softmax = nn.Identity()
-    for block in unet.up_path:
-        block.up = block.up[::-1]  # a 1 x 1 convolution commutes with upsampling, and costs a quarter before it
-    for layer in unet.modules():
+    network = _Layers(unet)
+    for layer in network.modules():
         if isinstance(layer, nn.ReLU):
             layer.inplace = True
         elif isinstance(layer, nn.Conv2d):
             layer.to(dtype)
-    unet.to(device, memory_format=torch.channels_last)
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if device.type == "cpu" and dtype == torch.float32:
-        use_winograd(unet)
-    return unet
+        use_winograd(network)
+    return network
+
+
+class _Layers(nn.Module):
+    """The layers that lungmask's U-Net uses. Each activation is freed after its last use, so memory is reused."""
+
+    def __init__(self, unet: Any) -> None:
+        super().__init__()
+        self.first, *down = (level.block for level in unet.down_path)
+        self.down = nn.ModuleList(down)
+        # A 1 x 1 convolution commutes with upsampling, and costs a quarter before it.
+        self.up = nn.ModuleList(level.up[::-1] for level in unet.up_path)
+        self.merge = nn.ModuleList(level.conv_block.block for level in unet.up_path)
+        self.last = unet.last
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels = [self.first(x)]
+        for down in self.down:
+            levels.append(down(F.avg_pool2d(levels[-1], 2)))
+        x = levels.pop()
+        for up, merge in zip(self.up, self.merge, strict=True):
+            x = torch.cat([up(x), levels.pop()], dim=1)
+            for layer in merge.children():
+                x = layer(x)
+        return self.last(x)

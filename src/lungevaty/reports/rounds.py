@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 from lungevaty.core.prediction import as_percent
 from lungevaty.core.reasons import Caution
-from lungevaty.tables.prediction_rows import RISK_INPUTS, RISKS, SCORES, Row
+from lungevaty.tables.prediction_rows import CLINICAL_TEXT, RISK_INPUTS, RISKS, SCORES, Row
 
 _ROUND_COLUMNS = ("screen_timepoint", "screen", "round")
 
@@ -72,7 +72,7 @@ class Result:
             scores=yearly(SCORES),
             risks=yearly(RISKS),
             risk_inputs=tuple(filter(None, text(RISK_INPUTS).split(";"))),
-            clinical_text=text("clinical_text"),
+            clinical_text=text(CLINICAL_TEXT),
             model_hash=text("model_hash"),
             segmenter=text("segmenter"),
             precision=text("precision"),

@@ -17,7 +17,16 @@ from lungevaty.core.version import __version__
 from lungevaty.store.journal import Journal, Record
 from lungevaty.store.scan_outputs import Output, scan_files
 from lungevaty.store.seen_patients import SeenPatients
-from lungevaty.tables.prediction_rows import COLUMNS, RISK_INPUTS, RISKS, SCORES, Row, label_cells, scan_cells
+from lungevaty.tables.prediction_rows import (
+    CLINICAL_TEXT,
+    COLUMNS,
+    RISK_INPUTS,
+    RISKS,
+    SCORES,
+    Row,
+    label_cells,
+    scan_cells,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -166,5 +175,5 @@ def _scored(records: Iterable[Record]) -> list[Row]:
 
 def _passed_through(scan: Scan) -> Row:
     known = {column: cell for column, cell in label_cells(scan).items() if cell}
-    ours = {*COLUMNS, "clinical_text"}
+    ours = {*COLUMNS, CLINICAL_TEXT}
     return known | {f"manifest_{name}" if name in ours else name: value for name, value in scan.extra.items()}
